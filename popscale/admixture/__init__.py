@@ -1,0 +1,1 @@
+"""Global ancestry: the joint model of SNPs and CNVs (POPSTR, equations 1 to 4)."""

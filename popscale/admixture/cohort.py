@@ -1,0 +1,120 @@
+"""From a dataset to the calls that the model sees."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from popscale import variables
+from popscale.admixture.calls import LOCI, SAMPLES, Calls, Loci
+from popscale.admixture.contigs import ContigRules, find_sex_linked
+from popscale.engine.executor import Executor
+from popscale.errors import InputError, some
+from popscale.io.lazy import chunk_shape
+from popscale.variables import FEMALE, MALE, MISSING, UNKNOWN_SEX
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The rows of `calls` are the used variants, then the used CNVs."""
+
+    calls: Calls
+    #: Which loci are used, under "variant" and "cnv", if the dataset has them.
+    used: dict[str, NDArray[np.bool_]]
+    #: How many loci each left-out contig has.
+    left_out: dict[str, int]
+    #: For each row: the alleles called, and the share of them that are ALT (0.5 with none).
+    trials: NDArray[np.float32]
+    frequency: NDArray[np.float32]
+    #: For each sample, whether it has any call.
+    called: NDArray[np.bool_]
+
+
+def _sexes(ds: xr.Dataset) -> NDArray[np.int8]:
+    recorded = ds.sample_sex.values if "sample_sex" in ds else np.zeros(ds.sizes["samples"])
+    return np.where(np.isin(recorded, (MALE, FEMALE)), recorded, UNKNOWN_SEX).astype(np.int8)
+
+
+def _contigs(ds: xr.Dataset) -> dict[str, tuple[NDArray[np.integer], list[str]]]:
+    """For variants and for CNVs: each locus's index into a list of contig names."""
+    contigs = {}
+    if "call_genotype" in ds or "cnv_copy_number" not in ds:
+        variables.require(ds, "call_genotype", "variant_contig", "contig_id")
+        contigs["variant"] = ds.variant_contig.values, ds.contig_id.values.astype(str).tolist()
+    if "cnv_copy_number" in ds:
+        variables.require(ds, "cnv_copy_number")
+        index, names = pd.factorize(ds.cnv_contig.values if "cnv_contig" in ds else np.full(ds.sizes["cnvs"], ""))
+        contigs["cnv"] = index, list(map(str, names))
+    return contigs
+
+
+def _lazy(array: xr.DataArray) -> da.Array:
+    chunks = (*chunk_shape(array.sizes["samples"]), -1)[: array.ndim]
+    return array.data if array.chunks else da.from_array(array.values, chunks, name=False)
+
+
+def _differs_from_normal(
+    copies: NDArray[np.int8], haploid_sexes: NDArray[np.uint8], sexes: NDArray[np.int8]
+) -> NDArray[np.int8]:
+    """CNVs as one-allele calls. Where the normal number depends on sex, only those of known sex have a call."""
+    haploid = haploid_sexes[:, None] >> sexes & 1
+    unsure = (haploid_sexes[:, None] > 0) & (sexes == UNKNOWN_SEX) & (haploid == 0)
+    return np.where((copies < 0) | unsure, MISSING, copies != 2 - haploid).astype(np.int8)[..., None]
+
+
+def _loci(ds: xr.Dataset, kind: str, index: NDArray[np.integer], names: list[str], rules: ContigRules) -> Loci:
+    used = np.array([rules.is_used(name) for name in names], bool)[index]
+    haploid_sexes = np.array([rules.haploid_sexes(name) or 0 for name in names], np.uint8)[index]
+    if kind == "variant":
+        return Loci(_lazy(ds.call_genotype), used, haploid_sexes)
+    operands = _lazy(ds.cnv_copy_number), "ls", da.from_array(haploid_sexes), "l", da.from_array(_sexes(ds)), "s"
+    present = da.blockwise(_differs_from_normal, "lsp", *operands, new_axes={"p": 1}, meta=np.empty((0, 0, 0), np.int8))
+    return Loci(present, used, np.zeros_like(haploid_sexes))
+
+
+def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[str]) -> Cohort:
+    """Pack the calls on the contigs that `choices` (see `ContigRules`) and the calls themselves allow."""
+    contigs, sexes = _contigs(ds), _sexes(ds)
+    rules = ContigRules.of(dict.fromkeys(name for _, names in contigs.values() for name in names), **choices)
+
+    def pack() -> tuple[dict[str, NDArray[np.bool_]], Calls]:
+        sources = {kind: _loci(ds, kind, *contigs[kind], rules) for kind in contigs}
+        if not any(source.used.any() for source in sources.values()):
+            raise InputError("No locus lies on an autosome. To fit the other contigs, name them with --include.")
+        return {kind: source.used for kind, source in sources.items()}, Calls(executor, list(sources.values()), sexes)
+
+    used, calls = pack()
+    if "variant" in used and used["variant"].any():
+        index, names = contigs["variant"]
+        if found := find_sex_linked(calls, index[used["variant"]], names, sexes, rules):
+            log.info("Males have no heterozygotes on contig %s, so it is no autosome", some(found, 10))
+            rules = rules.with_sex_linked(found)
+            del calls  # Never hold the calls twice.
+            used, calls = pack()
+
+    left_out: Counter[str] = Counter()
+    for kind, (index, names) in contigs.items():
+        left_out.update({names[contig]: int(n) for contig, n in enumerate(np.bincount(index[~used[kind]])) if n})
+    if left_out:
+        counts = some((f"{name}: {count:,}" for name, count in left_out.items()), 10)
+        log.info("Left out %d sex-linked or mitochondrial loci (%s). See --include", left_out.total(), counts)
+
+    everyone = np.ones((calls.samples, 1))
+    trials, alt = (calls.product(LOCI, coding, everyone)[:, 0] for coding in ((2, 2, 2), (0, 1, 2)))
+    called = calls.product(SAMPLES, (1, 1, 1), np.ones((calls.loci, 1)))[:, 0] > 0
+    if not called.any():
+        raise InputError("Every call is missing. Give genotypes, which in a VCF means the GT field.")
+    if not called.all():
+        log.warning(
+            "Samples with no calls, and so no estimate: %d (%s)", (~called).sum(), some(ds.sample_id.values[~called])
+        )
+    frequency = np.divide(alt, trials, out=np.full_like(alt, 0.5), where=trials > 0)
+    return Cohort(calls, used, dict(left_out), trials, frequency, called)

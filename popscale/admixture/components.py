@@ -1,0 +1,63 @@
+"""The samples' leading principal components, by a randomised block Krylov method."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from popscale import progress
+from popscale.admixture.calls import LOCI, SAMPLES
+from popscale.admixture.cohort import Cohort
+from popscale.engine.checkpoint import Checkpoints
+
+Doubles = NDArray[np.float64]
+
+_SPARE_COMPONENTS = 6
+_ROUNDS = 5
+# Added to each locus's variance, so that a few rare alleles cannot make a component.
+_VARIANCE_FLOOR = 0.03
+
+
+@dataclass(frozen=True)
+class _Krylov:
+    """Orthonormal columns, and the samples' Gram matrix times each."""
+
+    basis: Doubles
+    images: Doubles
+    done: bool
+
+
+def centred_coding(cohort: Cohort) -> NDArray[np.float32]:
+    """Each call's ALT count less its expectation."""
+    return np.arange(3, dtype=np.float32) - 2 * cohort.frequency[:, None]
+
+
+def principal_components(
+    cohort: Cohort, count: int, rng: np.random.Generator, checkpoints: Checkpoints, name: str
+) -> tuple[Doubles, Doubles]:
+    """`count` components and a few spare ones, as `[samples, components]`, with their eigenvalues."""
+    calls, coding = cohort.calls, centred_coding(cohort)
+    weights = 1 / (cohort.frequency * (1 - cohort.frequency) + _VARIANCE_FLOOR)[:, None]
+    # A sample's heterozygotes estimate the noise on its diagonal entry. Left in, its spread hides weak components.
+    noise = calls.product(SAMPLES, (0, 1, 0), weights).astype(np.float64)
+    noise = np.where(cohort.called[:, None], noise - noise[cohort.called].mean(), 0)
+    width, rounds = count + _SPARE_COMPONENTS, _ROUNDS
+    if calls.samples <= width * rounds:
+        width, rounds = calls.samples, 1
+
+    def extend(state: _Krylov) -> _Krylov:
+        block = state.images[:, -width:] if state.basis.size else rng.standard_normal((calls.samples, width))
+        for _ in range(2):
+            block = np.linalg.qr(block - state.basis @ (state.basis.T @ block))[0]
+        images = calls.product(SAMPLES, coding, calls.product(LOCI, coding, block) * weights) - noise * block
+        advance("")
+        basis = np.hstack([state.basis, block])
+        return _Krylov(basis, np.hstack([state.images, images]), done=basis.shape[1] == width * rounds)
+
+    nothing = np.empty((calls.samples, 0))
+    with progress.step(f"K={count + 1}: finding a start", "rounds", rounds) as advance:
+        space = checkpoints.iterate(name, _Krylov, lambda: _Krylov(nothing, nothing, done=False), extend)
+    values, vectors = np.linalg.eigh(space.basis.T @ space.images)
+    kept = slice(None, -count - _SPARE_COMPONENTS - 1, -1)
+    components = space.images @ vectors[:, kept]
+    return components / np.maximum(np.linalg.norm(components, axis=0), 1e-30), np.maximum(values[kept], 1e-30)

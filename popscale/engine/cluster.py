@@ -1,0 +1,151 @@
+"""Running on a `distributed` cluster, whose workers may die or join at any time."""
+
+import importlib.metadata
+import logging
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import dask.config
+from dask.core import get_dependencies
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from distributed import Client, KilledWorker, as_completed
+from distributed.client import FutureCancelledError
+from distributed.comm import CommClosedError
+
+from popscale.errors import ResourceError
+from popscale.version import __version__
+
+if TYPE_CHECKING:
+    from popscale.engine.executor import Graph
+
+log = logging.getLogger(__name__)
+
+_LARGEST_PATCH = 256e6
+
+
+def connect(address: str) -> Client:
+    """A client of the scheduler at `address`, which becomes the current one."""
+    try:
+        return Client(address)
+    except (OSError, TypeError, ValueError) as error:
+        raise ResourceError(
+            f"Cannot reach a Dask scheduler at {address} ({error}). Check the address, and the certificates for tls://."
+        ) from None
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        # Parameters travel inside each step's graph, so that no worker's death can lose them.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+            yield
+    except KilledWorker as error:
+        raise ResourceError(
+            f"One task killed several workers in turn, lastly {error.last_worker.name}. They probably ran out of "
+            "memory: give each more, and run the same command to resume."
+        ) from None
+    except (CommClosedError, FutureCancelledError) as error:
+        raise ResourceError(f"Lost the Dask scheduler ({error}). Run the same command to resume.") from None
+
+
+class Cluster:
+    """Patches are futures, which Dask rebuilds from the input when their worker dies."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._threads: dict[str, int] = {}
+        self._owners: dict[Hashable, str] = {}
+        with _explained():
+            self._refuse_other_version("The scheduler", self._scheduler_version())
+            if not client.nthreads():
+                log.info("Waiting for a worker")
+                client.wait_for_workers(1)
+            self._meet_workers()
+
+    def _scheduler_version(self) -> Any:
+        try:
+            return self._client.run_on_scheduler(importlib.metadata.version, "popscale")
+        except ModuleNotFoundError as error:
+            return error
+
+    @staticmethod
+    def _refuse_other_version(who: str, version: Any) -> None:
+        if version != __version__:
+            found = f"popscale {version}" if isinstance(version, str) else "no popscale"
+            raise ResourceError(f"{who} has {found}, and this is {__version__}. Install the same version there.")
+
+    def _meet_workers(self) -> None:
+        """Note who is there now, and check the newcomers."""
+        threads = self._client.nthreads()
+        if newcomers := [address for address in threads if address not in self._threads]:
+            versions = self._client.run(importlib.metadata.version, "popscale", workers=newcomers, on_error="return")
+            names = self._client.scheduler_info(n_workers=-1)["workers"]
+            for address, version in versions.items():
+                if isinstance(version, OSError):
+                    del threads[address]  # It has died since.
+                else:
+                    name = names.get(address, {}).get("name", address)
+                    self._refuse_other_version(f"Worker {name} at {address}", version)
+        if threads != self._threads:
+            log.info("Workers: %d, with %d threads in all", len(threads), sum(threads.values()))
+            self._threads = threads
+            self._share_out(list(self._owners))
+
+    def _share_out(self, patches: Sequence[Hashable]) -> None:
+        """Give each worker its share of the patches, in runs, moving as few as possible."""
+        if not self._threads:
+            return
+        shares: Counter[str] = Counter()
+        held = Counter(self._owners.values())
+        for _ in patches:
+            shares[min(self._threads, key=lambda at: ((shares[at] + 1) / self._threads[at], -held[at]))] += 1
+        loose = []
+        for patch in patches:
+            if shares[self._owners.get(patch, "")] > 0:
+                shares[self._owners[patch]] -= 1
+            else:
+                loose.append(patch)
+        self._owners.update(zip(loose, shares.elements(), strict=True))
+
+    def _submit(self, graph: "Graph", keys: Sequence[Hashable], places: Mapping[Hashable, str]) -> list[Any]:
+        placed = {key: task for key, task in graph.items() if key in places}
+        free = {key: task for key, task in graph.items() if key not in places}
+        wishes = {"workers": {key: [at] for key, at in places.items()}.get, "allow_other_workers": True}
+        layers = {"free": MaterializedLayer(free), "placed": MaterializedLayer(placed, annotations=wishes)}
+        return list(self._client.get(HighLevelGraph(layers, {"free": set(), "placed": {"free"}}), keys, sync=False))
+
+    def patches_for(self, nbytes: int) -> int:
+        # Spare patches give workers that join later something to take.
+        return max(2 * sum(self._threads.values()), int(nbytes / _LARGEST_PATCH))
+
+    def keeper(self) -> Callable[[Any], Any]:
+        # Workers spill whole patches themselves, under their own memory limits.
+        return _unchanged
+
+    def hold(self, graph: "Graph", keys: Sequence[Hashable], done: Callable[[], None]) -> list[Any]:
+        self._owners = {}
+        self._share_out(keys)
+        places = {task: at for key, at in self._owners.items() for task in (key, *get_dependencies(graph, key))}
+        with _explained():
+            patches = self._submit(graph, keys, places)
+            for patch in as_completed(patches):
+                if patch.status != "finished":
+                    patch.result()  # Raises the task's error. A finished patch is never fetched.
+                done()
+        return patches
+
+    def run(self, graph: "Graph", keys: Sequence[Hashable], near: Mapping[Hashable, Any]) -> list[Any]:
+        with _explained():
+            places = {task: self._owners[patch.key] for task, patch in near.items() if patch.key in self._owners}
+            results = self._client.gather(self._submit(graph, keys, places))
+            self._meet_workers()
+        return list(results)
+
+    def close(self) -> None:
+        self._owners = {}
+
+
+def _unchanged(block: Any) -> Any:
+    return block

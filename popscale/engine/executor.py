@@ -1,0 +1,128 @@
+"""Where task graphs run: on this process's threads, or on the current `distributed` client."""
+
+import logging
+import sys
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+import dask.config
+import dask.threaded
+from dask.callbacks import Callback
+from dask.utils import format_bytes
+from threadpoolctl import threadpool_limits
+
+from popscale.engine.resources import available_threads, parse_memory
+from popscale.engine.spill import Spill
+from popscale.errors import OptionError, ResourceError
+
+log = logging.getLogger(__name__)
+
+Graph = dict[Hashable, Any]
+
+# The interpreter with its libraries, and each thread's chunks while it reads.
+_BASELINE = 400e6
+_PER_THREAD = 50e6
+_LARGEST_PATCH = 128e6
+
+
+class Executor(Protocol):
+    def patches_for(self, nbytes: int) -> int:
+        """How many patches a matrix of this size should be cut into."""
+
+    def keeper(self) -> Callable[[Any], Any]:
+        """A function for tasks to store a block with. It returns the block, or a function that does.
+
+        An executor holds one matrix at a time, so this frees what the last keeper stored.
+        """
+
+    def hold(self, graph: Graph, keys: Sequence[Hashable], done: Callable[[], None]) -> list[Any]:
+        """Compute patches and leave them where they are. The handles can be arguments of later tasks."""
+
+    def run(self, graph: Graph, keys: Sequence[Hashable], near: Mapping[Hashable, Any]) -> list[Any]:
+        """Compute and fetch `keys`. `near` names the patch that a task should run beside."""
+
+    def close(self) -> None: ...
+
+
+class Threads:
+    """Dask's threaded scheduler: no start-up and no open port."""
+
+    def __init__(self, threads: int, room: int, spill_folder: Path | None) -> None:
+        self._threads, self._room, self._spill_folder = threads, room, spill_folder
+        self._spill = Spill(room, spill_folder)
+
+    def patches_for(self, nbytes: int) -> int:
+        # Small patches even out the threads' loads, but each task costs about as much as 1 MB of blocks.
+        each = min(4, max(1, nbytes // (4_000_000 * self._threads)))
+        return max(each * self._threads, int(nbytes / _LARGEST_PATCH))
+
+    def keeper(self) -> Callable[[Any], Any]:
+        self._spill.close()
+        self._spill = Spill(self._room, self._spill_folder)
+        return self._spill.keep
+
+    def hold(self, graph: Graph, keys: Sequence[Hashable], done: Callable[[], None]) -> list[Any]:
+        wanted = set(keys)
+        with Callback(posttask=lambda key, *_: key in wanted and done()):
+            patches = self.run(graph, keys, {})
+        if self._spill.spilled:
+            log.info("%s of blocks are past the memory limit, and stream from disk", format_bytes(self._spill.spilled))
+        return patches
+
+    def run(self, graph: Graph, keys: Sequence[Hashable], near: Mapping[Hashable, Any]) -> list[Any]:
+        return list(dask.threaded.get(graph, list(keys), num_workers=self._threads))
+
+    def close(self) -> None:
+        self._spill.close()
+
+
+def current_client() -> Any:
+    """The default `distributed.Client`, or None. There is none unless someone imported that library."""
+    try:
+        return sys.modules["distributed"].get_client()
+    except (KeyError, ValueError):
+        return None
+
+
+def _thread_count(threads: int | None) -> int:
+    if threads is not None and threads < 1:
+        raise OptionError(f"Cannot run on {threads} threads. Give 1 or more, or leave it to use every core.")
+    return threads or available_threads()
+
+
+@contextmanager
+def running_on(threads: int | None, scheduler: str | None) -> Iterator[None]:
+    """Send all Dask work inside the block to this many threads, or to the scheduler at this address."""
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(num_workers=_thread_count(threads)))
+        if scheduler:
+            from popscale.engine.cluster import connect
+
+            stack.enter_context(connect(scheduler))
+        yield
+
+
+@contextmanager
+def open_executor(
+    *, threads: int | None, memory: int | str | None, reserved: int, spill_folder: Path | None
+) -> Iterator[Executor]:
+    """The executor for one job, whose coordinator needs `reserved` bytes for parameters."""
+    threads, limit, client = _thread_count(threads), parse_memory(memory), current_client()
+    needed = int(_BASELINE + reserved + (0 if client else threads * _PER_THREAD))
+    if needed > limit:
+        raise ResourceError(
+            f"This run needs about {needed / 1e6:,.0f} MB before any genotypes, and the memory limit is "
+            f"{limit / 1e6:,.0f} MB. Raise --memory or the job's allocation, or use fewer threads or a smaller K."
+        )
+    executor: Executor
+    if client:
+        from popscale.engine.cluster import Cluster
+
+        executor = Cluster(client)
+    else:
+        executor = Threads(threads, int(0.8 * (limit - needed)), spill_folder)
+    # BLAS splits its sums by thread, which would make results depend on the machine.
+    with closing(executor), threadpool_limits(1):
+        yield executor

@@ -1,0 +1,204 @@
+"""A matrix of opaque blocks that stay where they were built, and passes over it."""
+
+import hashlib
+import uuid
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.sizeof import sizeof
+from dask.task_spec import DataNode, Task, TaskRef
+from numpy.typing import NDArray
+
+from popscale import progress
+from popscale.engine.executor import Executor, Graph
+from popscale.engine.grid import Grid, Sums, subtrees, tree_sum
+
+ROWS, COLUMNS = 0, 1
+
+#: A block's share of the sums, given the block and its slices of the own and the other parameters.
+Term = Callable[[Any, NDArray[Any], NDArray[Any]], Sums]
+#: The result for one block of own rows, given their complete sums and their parameters.
+Finish = Callable[[Sums, NDArray[Any]], Sums]
+#: Builds the block at some rows and columns from the pieces that overlap it.
+Assemble = Callable[[Sequence[Any], slice, slice], Any]
+
+# One task adds up to 2**3 partial sums.
+_LEVELS_PER_TASK = 3
+
+
+class Piece(NamedTuple):
+    """A task that yields part of the matrix, as the input happens to be chunked."""
+
+    key: Hashable
+    rows: slice
+    columns: slice
+
+
+@dataclass
+class Patch:
+    """Blocks by their place in the grid, each as the executor keeps it."""
+
+    blocks: dict[tuple[int, int], Any]
+
+    def block(self, axis: int, own: int, other: int) -> Any:
+        kept = self.blocks[(own, other) if axis == ROWS else (other, own)]
+        return kept() if callable(kept) else kept
+
+
+@sizeof.register(Patch)
+def _patch_size(patch: Patch) -> int:
+    return sum(getattr(block, "nbytes", 0) for block in patch.blocks.values())
+
+
+class BlockMatrix:
+    def __init__(
+        self,
+        executor: Executor,
+        shape: tuple[int, int],
+        nbytes: int,
+        graph: Graph,
+        pieces: Iterable[Piece],
+        assemble: Assemble,
+    ) -> None:
+        """Build the blocks, of about `nbytes` in all, from the `pieces` that `graph` computes."""
+        self._executor, self._grid = executor, Grid(shape)
+        self._bands = self._grid.bands(executor.patches_for(nbytes))
+        self.shape = shape
+        name, keep, graph = f"blocks-{uuid.uuid4().hex}", executor.keeper(), dict(graph)
+
+        # A strip is one row of a patch's blocks. Pieces are freed strip by strip, which bounds memory.
+        row_extents = self._grid.extents[ROWS]
+        band_extents = [self._grid.extent(COLUMNS, band) for band in self._bands[COLUMNS]]
+        sources: dict[tuple[int, int], list[TaskRef]] = {}
+        for piece in pieces:
+            for strip in product(_overlapping(row_extents, piece.rows), _overlapping(band_extents, piece.columns)):
+                sources.setdefault(strip, []).append(TaskRef(piece.key))
+        for (row, band), parts in sources.items():
+            places = {
+                (row, at): (row_extents[row], self._grid.extents[COLUMNS][at]) for at in self._bands[COLUMNS][band]
+            }
+            _add(graph, (f"strip-{name}", row, band), _build_strip, assemble, keep, places, *parts)
+        keys = {
+            (rows, columns): _add(
+                graph, (name, rows.start, band), _join, *(TaskRef((f"strip-{name}", row, band)) for row in rows)
+            )
+            for rows, (band, columns) in product(self._bands[ROWS], enumerate(self._bands[COLUMNS]))
+        }
+        with progress.step("Reading calls", "parts", len(keys)) as advance:
+            held = executor.hold(graph, list(keys.values()), lambda: advance(""))
+        self._patches = dict(zip(keys, held, strict=True))
+
+    def sweep(
+        self, axis: int, term: Term, own: NDArray[Any], other: NDArray[Any], finish: Finish | None = None
+    ) -> Sums:
+        """For each row along `axis`, sum `term` over the other axis and `finish` it.
+
+        `own` has parameters for each row along `axis`, and `other` for each along the other axis. Only those
+        and the sums travel. The graph refers to no earlier sweep, so a lost worker replays none.
+        """
+        name = uuid.uuid4().hex
+        job = _Sweep(self._grid, axis, term, finish)
+        graph: Graph = {}
+        near: dict[Hashable, Any] = {}
+
+        def parameters(values: NDArray[Any], along: int, band: range) -> TaskRef:
+            key = (f"parameters-{name}", along, band.start)
+            graph[key] = DataNode(key, values[self._grid.extent(along, band)])
+            return TaskRef(key)
+
+        def total(band: range, span: range, patches: Mapping[range, Any]) -> Hashable:
+            """The task that sums a band over a span. It finishes the band too, if the span is everything."""
+            place, mine = (band.start, span.start, span.stop), parameters(own, axis, band)
+            if span in patches:
+                theirs = parameters(other, 1 - axis, span)
+                key = _add(graph, (f"pass-{name}", *place), job.over_patch, band, span, mine, theirs, patches[span])
+                near[key] = patches[span]
+                return key
+            parts = subtrees(span, patches, _LEVELS_PER_TASK)
+            sums = [TaskRef(total(band, part, patches)) for part in parts]
+            return _add(graph, (f"sum-{name}", *place), job.over_parts, band, span, mine, tuple(parts), *sums)
+
+        keys = []
+        for band in self._bands[axis]:
+            patches = {spans[1 - axis]: patch for spans, patch in self._patches.items() if spans[axis] == band}
+            keys.append(total(band, self._grid.blocks(1 - axis), patches))
+        results = [block for band in self._executor.run(graph, keys, near) for block in band]
+        return tuple(np.concatenate(arrays) for arrays in zip(*results, strict=True))
+
+    def digest(self) -> str:
+        """A fingerprint of every block and its place."""
+        rows, columns = (np.arange(length) for length in self.shape)
+        (sums,) = self.sweep(ROWS, _block_digest, rows, columns)
+        return hashlib.sha256(repr(self.shape).encode() + sums.tobytes()).hexdigest()
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    """The tasks of one sweep. Each returns sums for every block of its band."""
+
+    grid: Grid
+    axis: int
+    term: Term
+    finish: Finish | None
+
+    def _of_block(self, values: NDArray[Any], axis: int, band: range, block: int) -> NDArray[Any]:
+        extent, first = self.grid.extents[axis][block], self.grid.extents[axis][band.start].start
+        return values[extent.start - first : extent.stop - first]
+
+    def _reduce(
+        self, band: range, span: range, own: NDArray[Any], known: Callable[[int, NDArray[Any], range], Sums | None]
+    ) -> list[Sums]:
+        def for_block(block: int) -> Sums:
+            mine = self._of_block(own, self.axis, band, block)
+            sums = tree_sum(span, lambda part: known(block, mine, part))
+            return self.finish(sums, mine) if self.finish and span == self.grid.blocks(1 - self.axis) else sums
+
+        return [for_block(block) for block in band]
+
+    def over_patch(self, band: range, span: range, own: NDArray[Any], other: NDArray[Any], patch: Patch) -> list[Sums]:
+        def known(block: int, mine: NDArray[Any], part: range) -> Sums | None:
+            if len(part) > 1:
+                return None
+            theirs = self._of_block(other, 1 - self.axis, span, part.start)
+            return self.term(patch.block(self.axis, block, part.start), mine, theirs)
+
+        return self._reduce(band, span, own, known)
+
+    def over_parts(
+        self, band: range, span: range, own: NDArray[Any], parts: Sequence[range], *sums: list[Sums]
+    ) -> list[Sums]:
+        found = dict(zip(parts, sums, strict=True))
+        return self._reduce(
+            band, span, own, lambda block, _, part: found[part][block - band.start] if part in found else None
+        )
+
+
+def _add(graph: Graph, key: Hashable, function: Callable[..., Any], *arguments: Any) -> Hashable:
+    graph[key] = Task(key, function, *arguments)
+    return key
+
+
+def _overlapping(extents: Sequence[slice], wanted: slice) -> range:
+    """Which of the consecutive `extents` share a row with `wanted`."""
+    first = bisect_right(extents, wanted.start, key=lambda extent: extent.stop)
+    return range(first, bisect_left(extents, wanted.stop, key=lambda extent: extent.start))
+
+
+def _build_strip(
+    assemble: Assemble, keep: Callable[[Any], Any], places: Mapping[tuple[int, int], tuple[slice, slice]], *pieces: Any
+) -> Patch:
+    return Patch({place: keep(assemble(pieces, *extents)) for place, extents in places.items()})
+
+
+def _join(*strips: Patch) -> Patch:
+    return Patch({place: block for strip in strips for place, block in strip.blocks.items()})
+
+
+def _block_digest(block: Any, rows: NDArray[Any], columns: NDArray[Any]) -> Sums:
+    digest = hashlib.sha256(f"{rows[0]},{columns[0]}".encode())
+    digest.update(block.tobytes())
+    return (np.frombuffer(digest.digest(), np.uint64),)

@@ -1,0 +1,1 @@
+"""Files to and from datasets. Nothing here knows a model."""

@@ -1,0 +1,100 @@
+"""The records of BCF 2 (VCF specification, section 6)."""
+
+import io
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from popscale.errors import InputError
+from popscale.io.vcf_header import Header, Site, parse_header
+from popscale.kernels.vcf import NO_SUCH_ALLELE, POLYPLOID
+from popscale.variables import MISSING, PADDING
+
+MAGIC = b"BCF\x02"
+
+_LENGTHS = struct.Struct("<II")
+# CHROM, POS, rlen, QUAL, n_info, n_allele, and n_sample with n_fmt in its top byte.
+_FIXED = struct.Struct("<iiifHHI")
+_TYPES = {0: "i1", 1: "i1", 2: "<i2", 3: "<i4", 5: "<f4", 7: "u1"}
+
+
+class _Values:
+    """A cursor over typed values."""
+
+    def __init__(self, record: bytes, at: int) -> None:
+        self._record, self._at = record, at
+
+    def next(self, repeats: int = 1) -> NDArray[Any]:
+        count, kind = divmod(self._record[self._at], 16)
+        self._at += 1
+        if count == 15:
+            count = int(self.next()[0])
+        values = np.frombuffer(self._record, _TYPES[kind], max(0, count) * repeats, self._at)
+        self._at += values.nbytes
+        return values
+
+    def text(self) -> str:
+        return self.next().tobytes().decode()
+
+
+class Bcf:
+    #: Only the record before says where the next one starts.
+    splittable = False
+
+    def __init__(self, source: str, stream: IO[bytes]) -> None:
+        self.header: Header = parse_header(source, self._header_text(stream).splitlines())
+
+    @staticmethod
+    def _header_text(stream: IO[bytes]) -> bytes:
+        return stream.read(int.from_bytes(stream.read(len(MAGIC) + 5)[-4:], "little"))
+
+    @contextmanager
+    def _checked(self) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, RecursionError, ValueError, struct.error):
+            raise InputError(f"{self.header.source} has a damaged or unfinished record. Copy it again.") from None
+
+    def records(self, stream: IO[bytes], from_start: bool) -> Iterator[bytes]:
+        if from_start:
+            self._header_text(stream)
+        with self._checked():
+            while lengths := stream.read(_LENGTHS.size):
+                size = sum(_LENGTHS.unpack(lengths))
+                if len(body := stream.read(size)) < size:
+                    raise ValueError
+                yield lengths + body
+
+    def site(self, record: bytes) -> Site:
+        with self._checked():
+            contig, position, length, quality, _, alleles, _ = _FIXED.unpack_from(record, _LENGTHS.size)
+            values = _Values(record, _LENGTHS.size + _FIXED.size)
+            name, spelled = values.text() or ".", [values.text() for _ in range(alleles)]
+            filters = [self.header.names[index] for index in values.next().tolist()]
+            return Site(self.header.contigs[contig], position + 1, length, name, spelled, quality, filters)
+
+    def decode(self, content: bytes, calls: NDArray[np.int8], phased: NDArray[np.bool_]) -> None:
+        """Fill in the calls of consecutive records."""
+        samples = calls.shape[1]
+        for row, record in enumerate(self.records(io.BytesIO(content), from_start=False)):
+            with self._checked():
+                *_, alleles, sizes = _FIXED.unpack_from(record, _LENGTHS.size)
+                values = _Values(record, _LENGTHS.size + _LENGTHS.unpack_from(record)[0])
+                if not sizes >> 24 or self.header.names[int(values.next()[0])] != "GT":
+                    continue
+                # Each is (allele + 1) * 2 + phased. The type's lowest value is missing, and the next one pads.
+                codes = values.next(samples).reshape(samples, -1)
+                lowest, first = np.iinfo(codes.dtype).min, codes[:, 0]
+            for fault, found in ((POLYPLOID, codes[:, 2:] > lowest + 1), (NO_SUCH_ALLELE, codes > 2 * alleles + 1)):
+                if found.any():
+                    raise self.header.fault(self.site(record), fault, int(found.any(axis=1).argmax()))
+            if codes.shape[1] == 1:
+                calls[row, :, 0], calls[row, :, 1] = np.maximum((first >> 1) - 1, MISSING), PADDING
+            else:
+                pairs = codes[:, :2]
+                calls[row] = np.maximum((pairs >> 1) - 1, MISSING) - (pairs == lowest + 1)
+                phased[row] = (pairs[:, 1] > 0) & (pairs[:, 1] & 1 == 1)

@@ -1,0 +1,140 @@
+"""Tables of whole copy numbers, with a row for each CNV and a column for each sample."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from upath import UPath
+
+from popscale import variables
+from popscale.errors import InputError, some
+from popscale.io.samples import no_shared_samples, positions_in
+from popscale.io.tables import Row, read_rows, write_table
+from popscale.variables import MISSING
+
+log = logging.getLogger(__name__)
+
+_ANNOTATIONS = {
+    "cnv_id": re.compile(r"((cn[vp]r?|locus|region)_?(id|name)?|id|name)"),
+    "cnv_contig": re.compile(r"chr|chrom|chromosome|contig|seqnames"),
+    "cnv_start": re.compile(r"(chrom)?(start|begin)(_?(pos|position|bp))?"),
+    "cnv_end": re.compile(r"(chrom)?(end|stop)(_?(pos|position|bp))?"),
+}
+_NO_CALL = {"", ".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-1", "-9"}
+_MOST_COPIES = 127
+
+
+@lru_cache(maxsize=1024)
+def _copy_number(cell: str) -> int:
+    if cell.lower() in _NO_CALL:
+        return MISSING
+    whole = re.fullmatch(r"\+?([0-9]{1,6})([.,]0*)?", cell)
+    if not whole:
+        raise ValueError(cell)
+    return min(int(whole[1]), _MOST_COPIES)
+
+
+def _annotation_columns(header: Sequence[str]) -> dict[str, int]:
+    """Which columns describe the CNV. The first is its name unless its header says otherwise."""
+    columns: dict[str, int] = {}
+    for column, cell in enumerate(header):
+        for name, pattern in _ANNOTATIONS.items():
+            if pattern.fullmatch(re.sub(r"[ .-]", "_", cell.lower().lstrip("# "))):
+                columns.setdefault(name, column)
+    return columns if 0 in columns.values() else {"cnv_id": 0} | columns
+
+
+def _find_header(path: UPath, rows: Iterator[Row], sample_ids: Sequence[str] | None) -> Row:
+    """The first row that names a wanted sample or, with none wanted, the first that is no title."""
+    wanted, first = set(sample_ids or ()), None
+    for row in rows:
+        first = first or row
+        if wanted.intersection(row.cells[1:]) if wanted else _annotation_columns(row.cells) != {"cnv_id": 0}:
+            return row
+        if row.cells[0] in wanted:
+            raise InputError(f"{path}, line {row.line}: samples are in rows. Transpose it, to a column per sample.")
+        if not wanted and _ANNOTATIONS["cnv_id"].fullmatch(row.cells[0].lower() or "id"):
+            return row
+    if first is None:
+        raise InputError(f"{path} holds no table. Give a header of sample ids, then a row of copy numbers per CNV.")
+    if sample_ids:
+        names = first.cells[max(_annotation_columns(first.cells).values()) + 1 :]
+        raise no_shared_samples(names, path, sample_ids, "the genotypes")
+    raise InputError(f"{path}, line {first.line}: cannot tell the header. Name the first column cnv_id.")
+
+
+def _position(path: UPath, row: Row, column: int) -> int:
+    digits = re.sub(r"[,. '\u00a0\u202f](?=\d{3}\b)|[.,]0$", "", row.cells[column])
+    if digits.lower() in _NO_CALL:
+        return 0
+    if not re.fullmatch(r"[0-9]{1,18}|[0-9](\.[0-9]+)?[eE]\+?0?[0-9]", digits):
+        raise InputError(f"{path}, line {row.line}: {row.cells[column]!r} is no position. Give a whole number.")
+    return int(float(digits))
+
+
+def read_cnv(path: UPath, sample_ids: Sequence[str] | None = None) -> xr.Dataset:
+    """The table's CNVs for `sample_ids`, missing for those that it lacks, or for all its samples."""
+    rows = read_rows(path)
+    header = _find_header(path, rows, sample_ids).cells
+    annotations = _annotation_columns(header)
+    columns = [column for column, name in enumerate(header) if name and column not in annotations.values()]
+    names = [header[column] for column in columns]
+    if not names:
+        raise InputError(f"{path} has no sample columns. Give one column of copy numbers per sample.")
+    sample_ids = sample_ids or names
+    positions = positions_in(names, path, sample_ids, "the genotypes")
+    used = [columns[position] for position in positions if position >= 0]
+
+    described: dict[str, list[str | int]] = {name: [] for name in _ANNOTATIONS}
+    numbers = []
+    for row in rows:
+        if row.cells == header or row.cells[0].startswith("#"):
+            continue
+        if len(row.cells) <= max(columns[-1], *annotations.values()) or any(row.cells[len(header) :]):
+            raise InputError(
+                f"{path}, line {row.line}: {len(row.cells)} cells, against {len(header)} in the header. "
+                "Give every column a name and every sample a copy number or NA."
+            )
+        try:
+            numbers.append(np.array([_copy_number(row.cells[column]) for column in used], np.int8))
+        except ValueError as error:
+            sample = next(header[column] for column in used if row.cells[column] == error.args[0])
+            raise InputError(
+                f"{path}, line {row.line}, column {sample}: {error.args[0]!r} is no copy number. "
+                "Give a whole number, with 2 for normal, or NA."
+            ) from None
+        for name in ("cnv_id", "cnv_contig"):
+            described[name].append(row.cells[annotations[name]] if name in annotations else "")
+        for name in ("cnv_start", "cnv_end"):
+            described[name].append(_position(path, row, annotations[name]) if name in annotations else 0)
+    if not numbers:
+        raise InputError(f"{path} has a header but no CNVs. Add a row of copy numbers for each.")
+
+    copy_numbers = np.full((len(numbers), len(sample_ids)), MISSING, np.int8)
+    copy_numbers[:, positions >= 0] = numbers
+    if copy_numbers.max() < 2:
+        raise InputError(f"{path} has no copy number above 1, so it may mark presence. Give copies, with 2 for normal.")
+    if absent := [name for name, position in zip(sample_ids, positions, strict=True) if position < 0]:
+        log.warning("Samples not in %s, whose CNVs count as missing: %d (%s)", path.name, len(absent), some(absent))
+    if len(used) < len(names):
+        log.info("Columns of %s that match no genotyped sample, left out: %d", path.name, len(names) - len(used))
+    return variables.dataset(
+        sample_id=np.array(sample_ids, object),
+        cnv_copy_number=da.from_array(copy_numbers, name=False),
+        **{
+            name: np.array(cells, object if isinstance(cells[0], str) else np.int64)
+            for name, cells in described.items()
+        },
+    )
+
+
+def write_cnv(ds: xr.Dataset, path: UPath) -> None:
+    """The table that `read_cnv` reads."""
+    headers = {"cnv_id": "cnv_id", "chr": "cnv_contig", "start": "cnv_start", "end": "cnv_end"}
+    spelled = np.array([*map(str, range(_MOST_COPIES + 1)), "NA"], object)[ds.cnv_copy_number.values]
+    samples = dict(zip(ds.sample_id.values, spelled.T, strict=True))
+    write_table(path, {header: ds[name].values for header, name in headers.items()} | samples)

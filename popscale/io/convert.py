@@ -1,0 +1,81 @@
+"""Writing a dataset as a VCF Zarr store or a PLINK fileset."""
+
+import numpy as np
+import xarray as xr
+from upath import UPath
+
+from popscale import progress, variables
+from popscale.io import plink
+from popscale.io.cnv import write_cnv
+from popscale.io.paths import Location, locate, with_extension
+from popscale.io.read import read
+from popscale.io.staging import refuse_existing, staged
+from popscale.io.stores import write_store
+from popscale.io.tables import fixed_point, write_bytes, write_table
+from popscale.version import __version__
+
+# A source that comes in whole rows is held one row of chunks at a time, so wide cohorts get flat chunks.
+_CALLS_PER_ROW_OF_CHUNKS = 2**25
+_CALLS_PER_CHUNK = 2**23
+
+
+def _chunks(samples: int) -> dict[str, int]:
+    rows = int(np.clip(_CALLS_PER_ROW_OF_CHUNKS // samples // 64 * 64, 128, 4096))
+    rows = min(rows, max(1024, _CALLS_PER_CHUNK // samples // 64 * 64))
+    return {"variants": rows, "cnvs": rows, "samples": min(samples, _CALLS_PER_CHUNK // rows // 64 * 64)}
+
+
+def _region_index(ds: xr.Dataset, rows: int) -> xr.Dataset:
+    """For each run of one contig in a chunk: the chunk, contig, first and last start, furthest end and count."""
+    contig, start = ds.variant_contig.values, ds.variant_position.values
+    end, chunk = start + ds.variant_length.values - 1, np.arange(len(start)) // rows
+    first = np.flatnonzero(np.diff(contig, prepend=-1) | np.diff(chunk, prepend=-1))
+    last = np.append(first[1:], len(start)) - 1
+    columns = chunk[first], contig[first], start[first], start[last], np.maximum.reduceat(end, first), last - first + 1
+    return variables.dataset(region_index=np.column_stack(columns).astype(start.dtype))
+
+
+def _write_vcf_zarr(ds: xr.Dataset, path: UPath) -> None:
+    chunks = _chunks(ds.sizes["samples"])
+    ds = ds.drop_vars("region_index", errors="ignore").assign_attrs(
+        vcf_zarr_version="0.5", source=f"popscale-{__version__}"
+    )
+    if "variant_length" in ds:
+        ds = ds.assign(_region_index(ds, chunks["variants"]))
+    with progress.step("Writing the store", "stores", 1) as advance:
+        write_store(path, {"": ds}, chunks)
+        advance("")
+
+
+def _write_fileset(ds: xr.Dataset, prefix: UPath) -> None:
+    plink.write_plink(ds, prefix)
+    if "cnv_copy_number" in ds:
+        write_cnv(ds, with_extension(prefix, ".cnv.tsv"))
+    if "sample_label" in ds:
+        labels = {"sample_id": ds.sample_id.values, "label": ds.sample_label.values}
+        write_table(with_extension(prefix, ".labels.tsv"), labels)
+    if "true_sample_ancestry" in ds:
+        for extension, truth in ((".Q", ds.true_sample_ancestry), (".P", 1 - ds.true_variant_ancestry_frequency)):
+            write_bytes(with_extension(prefix, f".truth{extension}"), fixed_point(truth.values, " "))
+
+
+def write(ds: xr.Dataset, path: Location) -> None:
+    """Stream a dataset to a new VCF Zarr store or, if `path` ends in `.bed`, to a new PLINK fileset.
+
+    Beside a fileset go `.cnv.tsv`, `.labels.tsv`, `.truth.Q` and `.truth.P`, if the dataset has those.
+    Nothing appears at `path` until all is written, and nothing that is there is replaced.
+    """
+    target = locate(path)
+    variables.require(ds, "sample_id")
+    refuse_existing(target)
+    with staged(target.parent, replace=False) as staging:
+        if target.suffix == ".bed":
+            _write_fileset(ds, staging / target.stem)
+        else:
+            _write_vcf_zarr(ds, staging / target.name)
+
+
+def convert(*inputs: Location, output: Location, cnv: Location | None = None, labels: Location | None = None) -> None:
+    """`read` the inputs and `write` them to `output`."""
+    refuse_existing(locate(output))
+    write(read(*inputs, cnv=cnv, labels=labels), output)

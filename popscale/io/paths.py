@@ -1,0 +1,36 @@
+"""Local paths and fsspec URLs, as one type."""
+
+import os
+from typing import TypeAlias
+
+from upath import UPath
+
+from popscale.errors import InputError, OptionError
+
+Location: TypeAlias = str | os.PathLike[str] | UPath
+
+
+def is_local(path: UPath) -> bool:
+    return path.protocol in ("", "file", "local")
+
+
+def locate(location: Location) -> UPath:
+    """An absolute path, so that it means the same on a worker, or a URL whose library is installed."""
+    try:
+        path = UPath(location)
+        path.fs  # noqa: B018
+    except (ImportError, ValueError) as error:
+        raise OptionError(f"Cannot use {location}: {error}. For s3:// install s3fs, and for gs:// gcsfs.") from None
+    return UPath(path.path).expanduser().absolute() if is_local(path) else path
+
+
+def existing_file(location: Location) -> UPath:
+    path = locate(location)
+    if not path.is_file():
+        raise InputError(f"{path} {'is a folder, not a file' if path.exists() else 'does not exist'}. Check the path.")
+    return path
+
+
+def with_extension(prefix: UPath, extension: str) -> UPath:
+    """Append to a name that may hold dots of its own."""
+    return prefix.with_name(prefix.name + extension)

@@ -1,0 +1,179 @@
+"""PLINK 1 filesets. As in PLINK 2 and bio2zarr, REF is the `.bim` file's column 6."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+
+import dask
+import numpy as np
+import pandas as pd
+import xarray as xr
+from dask.array.core import normalize_chunks
+from numpy.typing import NDArray
+from upath import UPath
+
+from popscale import progress, variables
+from popscale.errors import InputError
+from popscale.io.lazy import CHUNK_CALLS, chunk_shape, lazy_calls, slices
+from popscale.io.paths import existing_file, is_local, with_extension
+from popscale.io.tables import read_lines, write_bytes
+from popscale.variables import FEMALE, MALE, PADDING, UNKNOWN_SEX
+
+EXTENSIONS = (".bed", ".bim", ".fam")
+
+_MAGIC = b"\x6c\x1b\x01"
+# By two-bit code: column 5 twice, missing, one of each, column 6 twice.
+_CALLS = np.array([[1, 1], [-1, -1], [0, 1], [0, 0]], np.int8)
+_CODES_OF_BYTE = (np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3
+_CALLS_OF_BYTE = _CALLS[_CODES_OF_BYTE].reshape(256, 8).view(np.uint64)[:, 0]
+_SEXES = {"1": MALE, "m": MALE, "male": MALE, "2": FEMALE, "f": FEMALE, "female": FEMALE}
+_CHUNKS_PER_BATCH = 16
+
+
+def _six_columns(path: UPath, meaning: str) -> tuple[list[int], NDArray[np.object_]]:
+    """A `.bim` or `.fam` file's line numbers and cells."""
+    numbers, cells = [], []
+    for number, line in read_lines(path):
+        row = line.split()
+        if len(row) != 6:
+            row = re.split(r"\s*[\t,;]\s*", line.strip().strip(",;"))
+        if len(row) == 6 and not line.startswith("#"):
+            numbers.append(number)
+            cells += row
+        elif any(row) and not line.startswith("#"):
+            raise InputError(f"{path}, line {number}: expected six columns ({meaning}). Mend or remove that line.")
+    if not numbers:
+        raise InputError(f"{path} is empty. Copy it again, or write the fileset again with PLINK.")
+    return numbers, np.array(cells, object).reshape(-1, 6)
+
+
+def _read_fam(path: UPath) -> xr.Dataset:
+    _, cells = _six_columns(path, "family, id, father, mother, sex, phenotype")
+    ids = cells[:, 1]
+    if len(set(ids)) < len(ids):
+        ids = cells[:, 0] + "_" + ids
+    sexes = np.array([_SEXES.get(cell.lower(), UNKNOWN_SEX) for cell in cells[:, 4]], np.int8)
+    return variables.dataset(sample_id=ids, sample_sex=sexes)
+
+
+def _read_bim(path: UPath) -> xr.Dataset:
+    numbers, cells = _six_columns(path, "contig, id, cM, position, allele 1, allele 2")
+    try:
+        positions = cells[:, 3].astype(np.float64).astype(np.int64)
+    except ValueError:
+        row = np.isnan(pd.to_numeric(cells[:, 3], errors="coerce")).argmax()
+        raise InputError(f"{path}, line {numbers[row]}: {cells[row, 3]!r} is no position. Give a number.") from None
+    contigs, contig_ids = pd.factorize(cells[:, 0])
+    return variables.dataset(
+        contig_id=np.asarray(contig_ids, object),
+        variant_contig=contigs.astype(np.int32),
+        variant_position=positions,
+        variant_length=np.fromiter(map(len, cells[:, 5]), np.int32),
+        variant_id=cells[:, 1].copy(),
+        variant_id_mask=cells[:, 1] == ".",
+        variant_allele=cells[:, [5, 4]],
+    )
+
+
+def _read_codes(bed: UPath, row_bytes: int, variants: slice, columns: slice) -> NDArray[np.uint8]:
+    """Some bytes of some of the `.bed` file's rows."""
+    first, count = len(_MAGIC) + variants.start * row_bytes, variants.stop - variants.start
+    if is_local(bed):
+        return np.array(np.memmap(bed.path, np.uint8, "r", first, (count, row_bytes))[:, columns])
+    if columns == slice(0, row_bytes):
+        data = bed.fs.cat_file(bed.path, first, first + count * row_bytes)
+    else:
+        rows = range(first, first + count * row_bytes, row_bytes)
+        starts, stops = [row + columns.start for row in rows], [row + columns.stop for row in rows]
+        data = b"".join(bed.fs.cat_ranges([bed.path] * count, starts, stops, on_error="raise"))
+    return np.frombuffer(data, np.uint8).reshape(count, -1)
+
+
+def _read_chunk(
+    bed: UPath, row_bytes: int, variants: slice, samples: slice
+) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
+    codes = _read_codes(bed, row_bytes, variants, slice(samples.start // 4, -(-samples.stop // 4)))
+    calls = _CALLS_OF_BYTE.take(codes).view(np.int8).reshape(len(codes), -1, 2)[:, : samples.stop - samples.start]
+    return calls, np.broadcast_to(False, calls.shape[:2])
+
+
+def _check_bed(bed: UPath, bim: UPath, fam: UPath, variants: int, samples: int) -> None:
+    magic, size, row_bytes = bed.fs.cat_file(bed.path, 0, 3), bed.fs.size(bed.path) - len(_MAGIC), -(-samples // 4)
+    if magic != _MAGIC:
+        kind = "in the old sample-major order" if magic == b"\x6c\x1b\x00" else "not a PLINK 1 genotype file"
+        raise InputError(f"{bed} is {kind}. Write it with plink --make-bed.")
+    if size != variants * row_bytes:
+        cause = "It is probably cut short" if size < variants * row_bytes else "It does not belong with them"
+        if size > 0 and size % row_bytes == 0:
+            cause = f"It has room for {size // row_bytes:,} variants, so it is cut short or the .bim is not its own"
+        elif size > 0 and size % variants == 0:
+            cause = f"It has room for about {size // variants * 4:,} samples, so the .fam is probably not its own"
+        raise InputError(
+            f"{bed} has {size:,} bytes of calls, but the {variants:,} variants of {bim.name} and {samples:,} samples "
+            f"of {fam.name} need {variants * row_bytes:,}. {cause}. Copy all three files again from one run of PLINK."
+        )
+    # Four samples share a byte, so the size cannot show a .fam that is a line or two off. The last byte can.
+    rows = slice(0, min(variants, 500))
+    codes = _CODES_OF_BYTE[_read_codes(bed, row_bytes, rows, slice(max(0, row_bytes - 2), row_bytes))].reshape(
+        rows.stop, -1
+    )
+    spare, blank = 4 * row_bytes - samples, ~codes.any(axis=0)
+    too_few = spare and np.ptp(codes[:, -spare:], axis=0).any()
+    too_many = rows.stop >= 200 and samples > 4 and samples % 4 != 1 and blank[-spare - 1] and not blank[:4].any()
+    if too_few or too_many:
+        raise InputError(
+            f"{fam} lists {samples:,} samples, but {bed.name} holds calls for {'more' if too_few else 'fewer'}. "
+            "Use the .fam that PLINK wrote with it, and drop samples with plink --remove."
+        )
+
+
+def read_plink(prefix: UPath) -> xr.Dataset:
+    bed, bim, fam = (existing_file(with_extension(prefix, extension)) for extension in EXTENSIONS)
+    ds = _read_bim(bim).assign(_read_fam(fam))
+    shape = ds.sizes["variants"], ds.sizes["samples"]
+    _check_bed(bed, bim, fam, *shape)
+    chunks = normalize_chunks(chunk_shape(shape[1]), shape)
+    readers = {
+        (row, column): partial(_read_chunk, bed, -(-shape[1] // 4), variants, samples)
+        for (row, variants), (column, samples) in product(*(enumerate(slices(axis)) for axis in chunks))
+    }
+    return ds.assign(lazy_calls(readers, chunks))
+
+
+def _encode(calls: NDArray[np.int8]) -> NDArray[np.uint8]:
+    """Four calls to a byte. As in PLINK, a haploid call is a homozygote and a half call is missing."""
+    first, last = calls[..., 0], calls[..., -1]
+    second = np.where(last == PADDING, first, last)
+    refs = (first == 0).view(np.uint8) + (second == 0).view(np.uint8)
+    codes = np.zeros((len(calls), -(-calls.shape[1] // 4) * 4), np.uint8)
+    codes[:, : calls.shape[1]] = np.where((first | second) < 0, 1, refs + (refs > 0))
+    return codes[:, 0::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6
+
+
+def _bed_batches(ds: xr.Dataset) -> Iterator[bytes]:
+    calls = ds.call_genotype.chunk().data
+    if calls.numblocks[1:] != (1, 1):
+        calls = calls.rechunk((max(1, CHUNK_CALLS // calls.shape[1]), -1, -1))
+    chunks = [dask.delayed(_encode)(chunk) for chunk in calls.to_delayed().ravel()]
+    yield _MAGIC
+    with progress.step("Writing calls", "chunks", len(chunks)) as advance:
+        for first in range(0, len(chunks), _CHUNKS_PER_BATCH):
+            for codes in dask.compute(*chunks[first : first + _CHUNKS_PER_BATCH]):
+                yield codes.tobytes()
+                advance("")
+
+
+def write_plink(ds: xr.Dataset, prefix: UPath) -> None:
+    variables.require(ds, "call_genotype", "sample_id", "variant_id", "variant_allele", "variant_position")
+    alleles = ds.variant_allele.values.astype(str)
+    if ds.sizes["ploidy"] > 2 or (alleles[:, 2:] != "").any():
+        raise InputError("PLINK 1 cannot hold polyploid calls or a third allele. Write a Zarr store instead.")
+    ref, alt = np.where(alleles[:, :2] == "", "0", alleles[:, :2]).T
+    ids = ds.sample_id.values
+    sexes = ds.sample_sex.values.clip(0) if "sample_sex" in ds else [UNKNOWN_SEX] * len(ids)
+    sites = ds.contig_id.values[ds.variant_contig.values], ds.variant_id.values, ds.variant_position.values, alt, ref
+    bim = "".join("{}\t{}\t0\t{}\t{}\t{}\n".format(*site) for site in zip(*sites, strict=True))
+    fam = "".join(f"{name}\t{name}\t0\t0\t{sex}\t-9\n" for name, sex in zip(ids, sexes, strict=True))
+    for extension, batches in zip(EXTENSIONS, (_bed_batches(ds), [bim.encode()], [fam.encode()]), strict=True):
+        write_bytes(with_extension(prefix, extension), batches)

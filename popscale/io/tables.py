@@ -1,0 +1,104 @@
+"""Text tables: reading them as people save them, and writing them for programs and spreadsheets."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from upath import UPath
+
+from popscale.errors import InputError
+
+_SEPARATORS = "\t;,| "
+_ROWS_TO_JUDGE_BY = 50
+_NUMBERS_PER_BATCH = 2**20
+_FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_lines(path: UPath) -> Iterator[tuple[int, str]]:
+    """The numbered lines of a UTF-8 file, gzipped if its name says so, without the blank ones."""
+    try:
+        with path.fs.open(path.path, "rt", compression="infer", encoding="utf-8-sig") as file:
+            yield from ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+    except UnicodeDecodeError:
+        raise InputError(f'{path} is not UTF-8 text. Save it again as UTF-8 ("CSV UTF-8" in a spreadsheet).') from None
+    except EOFError:
+        raise InputError(f"{path} is cut short. Copy or download it again.") from None
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = line.strip() if separator == " " else line.rstrip("\n")
+    if '"' not in line:
+        return line.split() if separator == " " else [cell.strip() for cell in line.split(separator)]
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+def read_rows(path: UPath) -> Iterator[Row]:
+    """The rows that have two or more filled cells, or anything at all below the first such row.
+
+    That leaves out titles and blank rows. The separator is the first of tab, semicolon, comma, bar and
+    space that splits most rows.
+    """
+    lines = read_lines(path)
+    head = [line for _, line in zip(range(_ROWS_TO_JUDGE_BY), lines, strict=False)]
+    splitting = Counter({mark: sum(mark in line.strip() for _, line in head) for mark in _SEPARATORS})
+    separator = next((mark for mark in _SEPARATORS if 2 * splitting[mark] > len(head)), " ")
+    started = False
+    for source in (head, lines):
+        for number, line in source:
+            try:
+                cells = _cells(line, separator)
+            except csv.Error as error:
+                raise InputError(f"{path}, line {number}: {error}. Check its quotes.") from None
+            filled = len(cells) - cells.count("")
+            started |= filled > 1
+            if started and filled:
+                yield Row(number, cells)
+
+
+def fixed_point(values: NDArray[Any], separator: str) -> Iterator[bytes]:
+    """Lines of numbers from 0 to 1 with six decimals, in batches. `np.savetxt` is twenty times slower."""
+    rows = max(1, _NUMBERS_PER_BATCH // values.shape[1])
+    for first in range(0, len(values), rows):
+        millionths = np.rint(values[first : first + rows] * 1e6).astype(np.uint32)
+        text = np.empty((*millionths.shape, 9), np.uint8)
+        for column in (7, 6, 5, 4, 3, 2, 0):
+            millionths, digit = np.divmod(millionths, 10)
+            text[..., column] = digit + ord("0")
+        text[..., 1], text[..., 8], text[:, -1, 8] = ord("."), ord(separator), ord("\n")
+        yield text.tobytes()
+
+
+def write_bytes(path: UPath, batches: Iterable[bytes]) -> None:
+    with path.open("wb") as file:
+        for batch in batches:
+            file.write(batch)
+
+
+def _as_text(cell: str) -> str:
+    """Quote a cell that holds a separator, and stop a spreadsheet from running one that reads as a formula."""
+    cell = "'" + cell if _FORMULA.match(cell) else cell
+    return '"' + cell.replace('"', '""') + '"' if re.search(r'["\t\r\n]', cell) else cell
+
+
+def _column(values: Sequence[Any] | NDArray[Any]) -> list[str]:
+    array = np.asarray(values)
+    if array.dtype.kind == "f":
+        cells = b"".join(fixed_point(np.nan_to_num(array)[:, None], "\n")).decode().split()
+        return ["NA" if absent else cell for cell, absent in zip(cells, np.isnan(array).tolist(), strict=True)]
+    cells = list(map(str, array.tolist()))
+    return list(map(_as_text, cells)) if re.search(r'["\t\r\n=@+-]', "".join(cells)) else cells
+
+
+def write_table(path: UPath, columns: Mapping[str, Sequence[Any] | NDArray[Any]]) -> None:
+    """Tab-separated with a header. Real numbers must lie from 0 to 1, and NaN becomes `NA`."""
+    rows = zip(*map(_column, columns.values()), strict=True)
+    write_bytes(path, ["\n".join(["\t".join(map(_as_text, columns)), *map("\t".join, rows), ""]).encode()])

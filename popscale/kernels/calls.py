@@ -1,0 +1,51 @@
+"""Calls at two bits each.
+
+A block is `uint64[locus tiles, sample tiles, 2, 64]`. A tile has one word for each of its 64 loci in
+each of two planes, and one bit for each of its 64 samples: whether the call has a REF allele, and
+whether it has an ALT allele. A missing call has neither, so zeros pad a block.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from popscale.kernels.jit import device, kernel
+from popscale.kernels.simd import compare_pairs, transpose_bits
+
+TILE = 64
+HAS_REF, HAS_ALT = 0, 1
+
+Words = NDArray[np.uint64]
+
+
+@kernel
+def pack_calls(calls: NDArray[np.int8], first_bit: int) -> tuple[Words, Words]:
+    """Calls with two alleles, and calls with one, each as `[loci, sample tiles, 2]`.
+
+    `calls` is `[loci, samples * 2]`, and its first sample goes to bit `first_bit` of the first tile.
+    """
+    tiles = -(-(first_bit + calls.shape[1] // 2) // TILE)
+    two = np.empty((len(calls), tiles, 2), np.uint64)
+    one = np.empty((len(calls), tiles, 2), np.uint64)
+    line = np.full(tiles * TILE * 2, -1, np.int8)
+    filled = line[2 * first_bit :]
+    for locus in range(len(calls)):
+        for allele in range(calls.shape[1]):
+            filled[allele] = calls[locus, allele]
+        for tile in range(tiles):
+            first_ref, first_alt, second_ref, second_alt = compare_pairs(line, (tile * TILE * 2,))
+            both = (first_ref | first_alt) & (second_ref | second_alt)
+            for plane, bits in ((HAS_REF, first_ref | second_ref), (HAS_ALT, first_alt | second_alt)):
+                two[locus, tile, plane] = bits & both
+                one[locus, tile, plane] = bits & ~both
+    return two, one
+
+
+@device
+def read_tile(words: Words, by_sample: bool, own_tile: int, other_tile: int, bits: Words) -> None:
+    """Copy a tile so that it has a word for each other row, and a bit for each own row."""
+    for plane in range(2):
+        if by_sample:
+            for row in range(TILE):
+                bits[plane, row] = words[other_tile, own_tile, plane, row]
+        else:
+            transpose_bits(words, (own_tile, other_tile, plane, 0), bits, (plane, 0))

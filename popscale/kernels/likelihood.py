@@ -1,0 +1,182 @@
+"""Passes over a block of packed calls: the likelihood's derivatives, and matrix products.
+
+A call is binomial in `h = q . f`, which is symmetric in the sample's `q` and the locus's `f`. So one
+kernel serves both updates. Its *own* rows (samples or loci) sit in the vector lanes and get the sums;
+the *other* rows are summed over. Each 64 x 64 tile is two small matrix products, `h = own @ other.T`
+and `sums += terms @ design`, around a step that turns each call and its `h` into terms.
+
+Sums come back tiled, as `(own rows / 64, columns, 64)`.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from popscale.kernels.calls import HAS_ALT, HAS_REF, TILE, Words, read_tile
+from popscale.kernels.jit import device, kernel
+from popscale.kernels.simd import LANES, Vector, load, load_bits, scratch, splat, split_exponent, store, where
+
+Floats = NDArray[np.float32]
+
+
+@device
+def to_tiles(rows: Floats) -> Floats:
+    """`(rows, columns)` as `(rows / 64, columns, 64)`. The last row fills any spare lanes."""
+    tiles = np.empty((-(-len(rows) // TILE), rows.shape[1], TILE), np.float32)
+    for tile in range(len(tiles)):
+        for column in range(rows.shape[1]):
+            for lane in range(TILE):
+                tiles[tile, column, lane] = rows[min(tile * TILE + lane, len(rows) - 1), column]
+    return tiles
+
+
+def from_tiles(tiles: Floats, rows: int) -> Floats:
+    """Undo `to_tiles`."""
+    return tiles.transpose(0, 2, 1).reshape(-1, tiles.shape[1])[:rows]
+
+
+@device
+def _add_columns(sums: Floats, tile: int, lane: int, terms: Vector, design: Floats, first: int, width: int) -> None:
+    """Add `terms @ design` to up to five columns. `width` is a constant, so its tests fold away."""
+    a = b = c = d = e = splat(0)
+    for row in range(TILE):
+        term = terms[row]
+        a += term * design[first, row]
+        if width > 1:
+            b += term * design[first + 1, row]
+        if width > 2:
+            c += term * design[first + 2, row]
+        if width > 3:
+            d += term * design[first + 3, row]
+        if width > 4:
+            e += term * design[first + 4, row]
+    totals = (a, b, c, d, e)
+    for offset in range(width):
+        at = (tile, first + offset, lane)
+        store(sums, at, load(sums, at) + totals[offset])
+
+
+@device
+def _add_product(sums: Floats, tile: int, lane: int, terms: Vector, design: Floats, first: int, stop: int) -> None:
+    """Add `terms @ design` to columns `first` to `stop`, in groups that keep the multipliers busy."""
+    while first < stop:
+        left = stop - first
+        width = left if left <= 5 else 3 if left <= 7 else 5
+        if width == 5:
+            _add_columns(sums, tile, lane, terms, design, first, 5)
+        elif width == 4:
+            _add_columns(sums, tile, lane, terms, design, first, 4)
+        elif width == 3:
+            _add_columns(sums, tile, lane, terms, design, first, 3)
+        elif width == 2:
+            _add_columns(sums, tile, lane, terms, design, first, 2)
+        else:
+            _add_columns(sums, tile, lane, terms, design, first, 1)
+        first += width
+
+
+@device
+def _binomial_terms(bits: Words, row: int, lane: int, h: Vector, slopes: Vector, curvatures: Vector) -> Vector:
+    """Store the first and minus the second derivative of ln p in `h`, and return p up to its sign."""
+    has_ref = load_bits(bits, (HAS_REF, row), lane)
+    has_alt = load_bits(bits, (HAS_ALT, row), lane)
+    called = has_ref | has_alt
+    # An ALT allele has probability h, and a REF allele -(h - 1). Either way its slope is 1 / factor.
+    first = where(has_ref, h - 1, h)
+    second = where(has_alt, h, h - 1)
+    probability = where(called, first * second, 1)
+    inverse = where(called, 1 / probability, 0)
+    slope = (first + second) * inverse
+    slopes[row] = slope
+    curvatures[row] = slope * slope - (inverse + inverse)
+    return probability
+
+
+@device
+def _fill_design(design: Floats, other: Floats, by_sample: bool) -> None:
+    """The other rows' values, then the products of each pair of them, as a lower triangle."""
+    k = len(other)
+    for lane in range(0, TILE, LANES):
+        # A sample's steps sum to zero, so a shift of a locus's frequencies changes none of them.
+        # Shifting those near 1 to near 0 keeps a rare REF allele from swamping float32.
+        total = splat(0)
+        for a in range(k):
+            total += load(other, (a, lane))
+        shift = where(total > k / 2, 1, 0) if by_sample else splat(0)
+        column = k
+        for a in range(k):
+            value = load(other, (a, lane)) - shift
+            store(design, (a, lane), value)
+            for b in range(a + 1):
+                store(design, (column, lane), value * load(design, (b, lane)))
+                column += 1
+
+
+@kernel
+def derivatives(words: Words, by_sample: bool, own: Floats, other: Floats) -> tuple[Floats, NDArray[np.float64]]:
+    """For each own row: its gradient and minus its Hessian (tiled), and its log-likelihood."""
+    k = own.shape[1]
+    columns = k + k * (k + 1) // 2
+    own_tiles, other_tiles = to_tiles(own), to_tiles(other)
+    sums = np.zeros((len(own_tiles), columns, TILE), np.float32)
+    # The likelihood is a running product, held as mantissa and exponent: no logarithm per call.
+    mantissas = np.ones((len(own_tiles), TILE), np.float32)
+    exponents = np.zeros((len(own_tiles), TILE), np.float32)
+    design = np.empty((columns, TILE), np.float32)
+    bits = np.empty((2, TILE), np.uint64)
+    mine, slopes, curvatures = scratch(k), scratch(TILE), scratch(TILE)
+
+    for other_tile in range(len(other_tiles)):
+        theirs = other_tiles[other_tile]
+        _fill_design(design, theirs, by_sample)
+        for tile in range(len(own_tiles)):
+            read_tile(words, by_sample, tile, other_tile, bits)
+            for lane in range(0, TILE, LANES):
+                for a in range(k):
+                    mine[a] = load(own_tiles, (tile, a, lane))
+                mantissa, exponent = load(mantissas, (tile, lane)), load(exponents, (tile, lane))
+                for row in range(0, TILE, 2):
+                    h0 = h1 = splat(0)
+                    for a in range(k):
+                        h0 += mine[a] * theirs[a, row]
+                        h1 += mine[a] * theirs[a, row + 1]
+                    p0 = _binomial_terms(bits, row, lane, h0, slopes, curvatures)
+                    p1 = _binomial_terms(bits, row + 1, lane, h1, slopes, curvatures)
+                    mantissa, power = split_exponent(mantissa * (p0 * p1))
+                    exponent += power
+                store(mantissas, (tile, lane), mantissa)
+                store(exponents, (tile, lane), exponent)
+                _add_product(sums, tile, lane, slopes, design, 0, k)
+                _add_product(sums, tile, lane, curvatures, design, k, columns)
+
+    log_likelihood = np.empty(len(own))
+    for row in range(len(own)):
+        at = (row // TILE, row % TILE)
+        log_likelihood[row] = np.log(np.float64(mantissas[at])) + np.log(2.0) * exponents[at]
+    return sums, log_likelihood
+
+
+@kernel
+def call_product(words: Words, by_sample: bool, coding: Floats, design: Floats) -> Floats:
+    """`coded calls @ design` for each own row, tiled.
+
+    `coding[locus]` holds the numbers that stand for a REF, a heterozygous and an ALT call. A missing call is 0.
+    """
+    design_tiles, codes = to_tiles(design), to_tiles(coding)
+    sums = np.zeros((words.shape[1 if by_sample else 0], design.shape[1], TILE), np.float32)
+    bits = np.empty((2, TILE), np.uint64)
+    code, coded = scratch(3), scratch(TILE)
+    for other_tile in range(len(design_tiles)):
+        theirs = design_tiles[other_tile]
+        for tile in range(len(sums)):
+            read_tile(words, by_sample, tile, other_tile, bits)
+            for lane in range(0, TILE, LANES):
+                for row in range(TILE):
+                    for call in range(3):
+                        code[call] = (
+                            splat(codes[other_tile, call, row]) if by_sample else load(codes, (tile, call, lane))
+                        )
+                    has_ref = load_bits(bits, (HAS_REF, row), lane)
+                    has_alt = load_bits(bits, (HAS_ALT, row), lane)
+                    coded[row] = where(has_ref, where(has_alt, code[1], code[0]), where(has_alt, code[2], 0))
+                _add_product(sums, tile, lane, coded, theirs, 0, len(theirs))
+    return sums

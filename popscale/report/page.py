@@ -1,0 +1,42 @@
+"""The report: one HTML page that needs no network."""
+
+import base64
+import io
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib
+import xarray as xr
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+from popscale.report.colours import ancestry_colours
+from popscale.report.figures import MOST_BARS, bar_plot, convergence_plot, sample_order
+
+
+def _image(figure: Figure) -> str:
+    """An SVG whose text the browser sets, so that labels in any script show."""
+    svg = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "popscale"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(svg, format="svg", dpi=160, metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def render(title: str, results: Mapping[int, xr.Dataset], summary: Mapping[str, Any]) -> str:
+    """The page for a result at each K, given the figures that `summary.json` holds."""
+    order = sample_order(results[max(results)])
+    fits = [
+        fit
+        | {
+            "bars": _image(bar_plot(results[fit["k"]], order)),
+            "convergence": _image(convergence_plot(results[fit["k"]])),
+        }
+        for fit in summary["fits"]
+    ]
+    environment = Environment(loader=PackageLoader("popscale.report", "."), autoescape=True, trim_blocks=True)
+    environment.filters["grouped"] = "{:,}".format
+    return environment.get_template("page.html").render(
+        title=title, summary=summary, fits=fits, colours=ancestry_colours(max(results)), binned=len(order) > MOST_BARS
+    )

@@ -1,0 +1,1 @@
+"""The folder of files that a run leaves for its user."""

@@ -1,0 +1,67 @@
+"""The files of one fit."""
+
+import json
+from datetime import UTC, datetime
+
+import xarray as xr
+from upath import UPath
+
+from popscale import variables
+from popscale.io.read import stem_of
+from popscale.io.stores import RESULT_FORMAT, write_store
+from popscale.report.page import render
+from popscale.results.summary import summarise
+from popscale.results.text import write_estimates, write_loci
+
+#: Raised, with a migration, when what an earlier `result.zarr` holds changes its meaning.
+FORMAT_VERSION = 1
+STORE, REPORT = "result.zarr", "report.html"
+
+_ANNOTATIONS = (
+    *("sample_id", "sample_label", "contig_id", "variant_contig", "variant_position", "variant_id", "variant_allele"),
+    *("cnv_id", "cnv_contig", "cnv_start", "cnv_end"),
+)
+_ESTIMATES = ("ancestries", "runs")
+_PROVENANCE = ("popscale_version", "settings", "left_out_contigs")
+_CHUNKS = dict.fromkeys(("variants", "samples", "cnvs"), 2**18) | {"runs": 1}
+
+
+def _by_k(result: xr.Dataset | xr.DataTree) -> dict[int, xr.Dataset]:
+    """For each K, the estimates and annotations of the loci that were used. No genotypes."""
+    if isinstance(result, xr.DataTree):
+        fits = [result.to_dataset().assign(child.to_dataset()) for child in result["k"].children.values()]
+    else:
+        fits = [result]
+    by_k = {}
+    for fit in fits:
+        variables.require(fit, "sample_id", "sample_ancestry", "run_trace", source="The result")
+        estimates = [name for name, array in fit.variables.items() if set(array.dims) & set(_ESTIMATES)]
+        kept = fit[[name for name in (*_ANNOTATIONS, "log_likelihood", *estimates) if name in fit]]
+        rows = {f"{kind}s": fit[f"{kind}_used"].values for kind in ("variant", "cnv") if f"{kind}_used" in fit}
+        kept.attrs = {"inputs": fit.attrs.get("inputs", []), **{name: fit.attrs[name] for name in _PROVENANCE}}
+        by_k[fit.sizes["ancestries"]] = kept.isel(rows).compute()
+    return dict(sorted(by_k.items()))
+
+
+def write_files(result: xr.Dataset | xr.DataTree, folder: UPath, prefix: str | None, log: str) -> None:
+    results = _by_k(result)
+    largest, summary = results[max(results)], summarise(results)
+    stem = prefix or stem_of(largest)
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    groups = {"": largest.assign_attrs({RESULT_FORMAT: FORMAT_VERSION, "created": created})}
+    for k, fit in results.items():
+        groups[f"k/{k}"] = fit.drop_vars(set(_ANNOTATIONS) - {"sample_id"}, errors="ignore")
+        # Scripts written for ADMIXTURE look for the second line.
+        log += f"Result for K={k}\nLoglikelihood: {float(fit.log_likelihood):.6f}\n"
+
+    write_store(folder / STORE, groups, _CHUNKS)
+    write_loci(largest, folder)
+    for fit in results.values():
+        write_estimates(fit, folder, stem)
+    texts = {
+        "summary.json": json.dumps(summary, indent=2) + "\n",
+        "run.log": log,
+        REPORT: render(stem, results, summary),
+    }
+    for name, text in texts.items():
+        (folder / name).write_bytes(text.encode())

@@ -1,0 +1,54 @@
+"""The folder that one run is aimed at: checked before the work starts, and written when it is done."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import xarray as xr
+from upath import UPath
+
+from popscale.errors import OptionError, ResourceError
+from popscale.io.paths import Location, locate
+from popscale.io.staging import remove, staged
+from popscale.io.stores import holds_results
+from popscale.results.files import REPORT, STORE, write_files
+
+
+class ResultFolder:
+    def __init__(self, location: Location, prefix: str | None = None) -> None:
+        self._path, self._prefix = locate(location), prefix
+        if prefix is not None and not re.fullmatch(r"[^/\\\0]{1,200}", prefix):
+            raise OptionError(f"--prefix {prefix!r} is not a file name. Give a name alone, and the folder with -o.")
+        if self._path.is_file():
+            raise ResourceError(f"{self._path} is a file. Give a folder for the results.")
+        if (store := self._path / STORE).exists() and not holds_results(store):
+            raise ResourceError(f"{store} is not a popscale result, and would be replaced. Choose another folder.")
+        # Learn now, rather than after the fit, whether it can be written.
+        with staged(self._path, replace=False):
+            pass
+
+    @contextmanager
+    def work_space(self, work_dir: Location | None, job: object) -> Iterator[UPath]:
+        """A folder that a rerun of the same `job` finds again, and that goes when the block succeeds."""
+        name = hashlib.sha256(f"{self._path} {job}".encode()).hexdigest()[:16]
+        path = locate(work_dir) / f"popscale-{name}" if work_dir else self._path / f".popscale-work-{name}"
+        yield path
+        # A twin of this run may be writing there, and the results are safe by now.
+        with suppress(OSError):
+            remove(path)
+
+    def save(self, result: xr.Dataset | xr.DataTree, log: str = "") -> UPath:
+        """Write every file, and return the report's path."""
+        with staged(self._path, replace=True) as staging:
+            write_files(result, staging, self._prefix, log)
+        return self._path / REPORT
+
+
+def save(result: xr.Dataset | xr.DataTree, folder: Location, *, prefix: str | None = None) -> None:
+    """Write a result of `fit` as the command line does: `result.zarr`, tables, summary, log and report.
+
+    The files appear together, in place of any with the same names. `prefix` names the `.Q`, `.P` and `.C`
+    files, and is by default the first input's name.
+    """
+    ResultFolder(folder, prefix).save(result)

@@ -1,0 +1,84 @@
+"""Every variable that popscale reads or writes. Names follow VCF Zarr and sgkit where they have one."""
+
+from typing import Any, NamedTuple
+
+import xarray as xr
+
+from popscale.errors import InputError
+
+#: In `call_genotype` and `cnv_copy_number`.
+MISSING = -1
+#: In `call_genotype`, the second allele of a haploid call.
+PADDING = -2
+#: In `sample_sex`, as in PLINK.
+UNKNOWN_SEX, MALE, FEMALE = 0, 1, 2
+
+
+class Variable(NamedTuple):
+    dims: tuple[str, ...]
+    #: The NumPy dtype kinds that it may have.
+    kinds: str
+    meaning: str
+
+
+_TEXT, _WHOLE, _REAL, _FLAG = "OUST", "iu", "f", "b"
+_CALLS = ("variants", "samples", "ploidy")
+
+VARIABLES = {
+    "sample_id": Variable(("samples",), _TEXT, "Sample name"),
+    "sample_sex": Variable(("samples",), _WHOLE, "1 for male, 2 for female, anything else for unknown"),
+    "sample_label": Variable(("samples",), _TEXT, "Group for plots, or empty"),
+    "contig_id": Variable(("contigs",), _TEXT, "Contig name"),
+    "filter_id": Variable(("filters",), _TEXT, "VCF filter name"),
+    "variant_contig": Variable(("variants",), _WHOLE, "Index into contig_id"),
+    "variant_position": Variable(("variants",), _WHOLE, "Position, from 1"),
+    "variant_length": Variable(("variants",), _WHOLE, "Bases spanned on the reference"),
+    "variant_id": Variable(("variants",), _TEXT, "Variant name"),
+    "variant_id_mask": Variable(("variants",), _FLAG, "Whether the variant has no name"),
+    "variant_allele": Variable(("variants", "alleles"), _TEXT, "REF, then each ALT"),
+    "variant_quality": Variable(("variants",), _REAL, "VCF QUAL"),
+    "variant_filter": Variable(("variants", "filters"), _FLAG, "VCF FILTER"),
+    "region_index": Variable(("region_index_values", "region_index_fields"), _WHOLE, "VCF Zarr's index of chunks"),
+    "call_genotype": Variable(_CALLS, "i", "Allele index, -1 for missing, -2 for padding"),
+    "call_genotype_mask": Variable(_CALLS, _FLAG, "Whether the allele is missing or padding"),
+    "call_genotype_phased": Variable(_CALLS[:2], _FLAG, "Whether the call is phased"),
+    "cnv_id": Variable(("cnvs",), _TEXT, "CNV name"),
+    "cnv_contig": Variable(("cnvs",), _TEXT, "Contig name, or empty"),
+    "cnv_start": Variable(("cnvs",), _WHOLE, "First position, or 0"),
+    "cnv_end": Variable(("cnvs",), _WHOLE, "Last position, or 0"),
+    "cnv_copy_number": Variable(("cnvs", "samples"), "i", "Copy number, -1 for missing"),
+    "ancestry_id": Variable(("ancestries",), _TEXT, "Ancestry name"),
+    "sample_ancestry": Variable(("samples", "ancestries"), _REAL, "Q: proportions, NaN with no calls"),
+    "variant_ancestry_frequency": Variable(("variants", "ancestries"), _REAL, "F: ALT frequency, NaN with no calls"),
+    "cnv_ancestry_frequency": Variable(("cnvs", "ancestries"), _REAL, "C: CNV frequency, NaN with no calls"),
+    "ancestry_fst": Variable(("ancestries", "other_ancestries"), _REAL, "Hudson's Fst between ancestries"),
+    "log_likelihood": Variable((), _REAL, "Log-likelihood of the best run"),
+    "variant_used": Variable(("variants",), _FLAG, "Whether the variant's contig was fitted"),
+    "cnv_used": Variable(("cnvs",), _FLAG, "Whether the CNV's contig was fitted"),
+    "run_log_likelihood": Variable(("runs",), _REAL, "Where each run ended"),
+    "run_converged": Variable(("runs",), _FLAG, "Whether the run met the tolerance"),
+    "run_reached_best": Variable(("runs",), _FLAG, "Whether the run ended level with the best"),
+    "run_trace": Variable(("runs", "iterations"), _REAL, "Log-likelihood by iteration, NaN after the end"),
+    "run_sample_ancestry": Variable(("runs", "samples", "ancestries"), _REAL, "Q of each run"),
+    "true_sample_ancestry": Variable(("samples", "populations"), _REAL, "Simulated Q"),
+    "true_variant_ancestry_frequency": Variable(("variants", "populations"), _REAL, "Simulated F"),
+    "true_cnv_ancestry_frequency": Variable(("cnvs", "populations"), _REAL, "Simulated C"),
+}
+
+
+def dataset(**arrays: Any) -> xr.Dataset:
+    """A dataset of registered variables, each given its dimensions."""
+    return xr.Dataset({name: (VARIABLES[name].dims, array) for name, array in arrays.items()})
+
+
+def require(ds: xr.Dataset, *names: str, source: str = "The dataset") -> None:
+    """Check that the variables exist, with the registered dimensions and kind."""
+    for name in names:
+        dims, kinds, meaning = VARIABLES[name]
+        if name not in ds:
+            raise InputError(f"{source} has no {name} ({meaning}). Give it genotypes as popscale.read returns them.")
+        if ds[name].dims != dims or ds[name].dtype.kind not in kinds:
+            raise InputError(
+                f"{source} has {name} as {ds[name].dtype} over {ds[name].dims}, not ({meaning}) over {dims}. "
+                "Open stores with popscale.read, which leaves integers as they are."
+            )
