@@ -65,6 +65,14 @@ VARIABLES = {
     "true_cnv_ancestry_frequency": Variable(("cnvs", "populations"), _REAL, "Simulated C"),
 }
 
+#: What names the rows of a result, and so always goes with it.
+ANNOTATIONS = (
+    *("sample_id", "sample_label", "contig_id", "variant_contig", "variant_position", "variant_id", "variant_allele"),
+    *("cnv_id", "cnv_contig", "cnv_start", "cnv_end"),
+)
+#: Only variables of a fit have these dimensions.
+FIT_DIMS = ("ancestries", "other_ancestries", "runs", "iterations")
+
 
 def dataset(**arrays: Any) -> xr.Dataset:
     """A dataset of registered variables, each given its dimensions."""

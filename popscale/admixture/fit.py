@@ -20,8 +20,8 @@ from popscale.admixture.start import Starts
 from popscale.engine.checkpoint import Checkpoints
 from popscale.engine.executor import open_executor
 from popscale.errors import OptionError
-from popscale.io.paths import Location, is_local, locate
 from popscale.kernels.likelihood import Floats
+from popscale.paths import Location, is_local, locate
 from popscale.version import __version__
 
 log = logging.getLogger(__name__)
@@ -201,7 +201,7 @@ def fit(
     work_dir
         Where to keep checkpoints and streamed calls. The same call then resumes where it stopped.
     merge
-        Whether the result also has the variables of `ds`.
+        Whether the result keeps every variable of `ds`, or only the ids and places of its samples and loci.
 
     Returns
     -------
@@ -237,13 +237,12 @@ def fit(
                 )
 
     attrs = {"popscale_version": __version__, "settings": vars(settings), "left_out_contigs": cohort.left_out}
-    shared = (
-        ds.drop_dims(["ancestries", "other_ancestries", "runs", "iterations"], errors="ignore")
-        if merge
-        else ds[["sample_id"]]
-    )
-    shared = shared.drop_vars(results[ks[0]], errors="ignore").assign_attrs(attrs)
-    if (isinstance(k, SupportsIndex) and not isinstance(k, Iterable)) or (isinstance(k, str) and k.strip().isdecimal()):
+    kept = ds if merge else ds[[name for name in variables.ANNOTATIONS if name in ds]]
+    earlier_fit = [
+        name for name, array in kept.items() if name in results[ks[0]] or set(array.dims) & set(variables.FIT_DIMS)
+    ]
+    shared = kept.drop_vars(earlier_fit).assign_attrs(attrs)
+    if k.strip().isdecimal() if isinstance(k, str) else not isinstance(k, Iterable):
         return shared.assign(results[ks[0]])
     groups = {f"k/{each}": result.assign(ds[["sample_id"]]) for each, result in results.items()}
     return xr.DataTree.from_dict({"/": shared, **groups})

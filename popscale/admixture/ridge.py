@@ -43,8 +43,8 @@ class _Cost(NamedTuple):
 
 
 def _cost(samples: Floats, loci: Floats, mixing: Doubles) -> _Cost:
-    q_cost, q_gradient, by_column = bound_cost(samples, mixing.astype(np.float32), np.inf)
-    f_cost, f_gradient, by_row = bound_cost(loci, np.linalg.inv(mixing).T.astype(np.float32, order="C"), 1 - BOUND)
+    q_cost, q_gradient, by_column = bound_cost(samples, mixing, np.inf)
+    f_cost, f_gradient, by_row = bound_cost(loci, np.linalg.inv(mixing).T.copy(), float(np.float32(1 - BOUND)))
     return _Cost(q_cost + f_cost, q_gradient.T - f_gradient, by_column, by_row)
 
 

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 import numpy as np
 from upath import UPath
 
+from popscale.paths import make_folder
 from popscale.version import __version__
 
 log = logging.getLogger(__name__)
@@ -65,9 +66,12 @@ class Checkpoints:
 
     @contextmanager
     def saving_at_exit(self) -> Iterator[None]:
-        """Save however the block ends, unless the job was too short to have needed a checkpoint."""
+        """Save on an interruption, and at any other end unless the job was too short to need a checkpoint."""
         try:
             yield
+        except KeyboardInterrupt:
+            self._save()
+            raise
         finally:
             if "_job" in vars(self):
                 self._save()
@@ -88,7 +92,7 @@ class Checkpoints:
         for name, state in list(self._unsaved.items()):
             assert self._root
             folder, content = self._root / self._job, io.BytesIO()
-            folder.mkdir(parents=True, exist_ok=True)
+            make_folder(folder)
             np.savez(content, allow_pickle=False, **{field.name: getattr(state, field.name) for field in fields(state)})
             draft = folder / f"{uuid.uuid4().hex}.draft"
             draft.write_bytes(content.getvalue())

@@ -4,7 +4,7 @@ import importlib.metadata
 import logging
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import dask.config
@@ -25,14 +25,18 @@ log = logging.getLogger(__name__)
 _LARGEST_PATCH = 256e6
 
 
-def connect(address: str) -> Client:
-    """A client of the scheduler at `address`, which becomes the current one."""
+@contextmanager
+def connect(address: str) -> Iterator[None]:
+    """Make a client of the scheduler at `address` the current one."""
     try:
-        return Client(address)
+        # A default client would stay the default even if it failed to connect.
+        client = Client(address, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:
         raise ResourceError(
             f"Cannot reach a Dask scheduler at {address} ({error}). Check the address, and the certificates for tls://."
         ) from None
+    with closing(client), client.as_current():
+        yield
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain, islice
 
 import dask.array as da
 import numpy as np
@@ -12,7 +13,7 @@ from upath import UPath
 
 from popscale import variables
 from popscale.errors import InputError, some
-from popscale.io.samples import no_shared_samples, positions_in
+from popscale.io.samples import positions_in
 from popscale.io.tables import Row, read_rows, write_table
 from popscale.variables import MISSING
 
@@ -26,6 +27,7 @@ _ANNOTATIONS = {
 }
 _NO_CALL = {"", ".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-1", "-9"}
 _MOST_COPIES = 127
+_MOST_TITLE_ROWS = 20
 
 
 @lru_cache(maxsize=1024)
@@ -38,33 +40,33 @@ def _copy_number(cell: str) -> int:
     return min(int(whole[1]), _MOST_COPIES)
 
 
+def _annotation(cell: str) -> str | None:
+    """The variable that a header cell names, if it is not a sample."""
+    plain = re.sub(r"[ .-]", "_", cell.lower().lstrip("# "))
+    return next((name for name, pattern in _ANNOTATIONS.items() if pattern.fullmatch(plain)), None)
+
+
 def _annotation_columns(header: Sequence[str]) -> dict[str, int]:
     """Which columns describe the CNV. The first is its name unless its header says otherwise."""
-    columns: dict[str, int] = {}
-    for column, cell in enumerate(header):
-        for name, pattern in _ANNOTATIONS.items():
-            if pattern.fullmatch(re.sub(r"[ .-]", "_", cell.lower().lstrip("# "))):
-                columns.setdefault(name, column)
-    return columns if 0 in columns.values() else {"cnv_id": 0} | columns
+    columns = {name: column for column, cell in reversed(list(enumerate(header))) if (name := _annotation(cell))}
+    return columns if 0 in columns.values() else columns | {"cnv_id": 0}
 
 
-def _find_header(path: UPath, rows: Iterator[Row], sample_ids: Sequence[str] | None) -> Row:
-    """The first row that names a wanted sample or, with none wanted, the first that is no title."""
-    wanted, first = set(sample_ids or ()), None
-    for row in rows:
-        first = first or row
-        if wanted.intersection(row.cells[1:]) if wanted else _annotation_columns(row.cells) != {"cnv_id": 0}:
-            return row
-        if row.cells[0] in wanted:
-            raise InputError(f"{path}, line {row.line}: samples are in rows. Transpose it, to a column per sample.")
-        if not wanted and _ANNOTATIONS["cnv_id"].fullmatch(row.cells[0].lower() or "id"):
-            return row
-    if first is None:
+def _find_header(path: UPath, rows: Iterator[Row], wanted: set[str]) -> tuple[Row, Iterator[Row]]:
+    """The header and the rows below. It is the first row to name a known column or sample, or else the first."""
+    head = list(islice(rows, _MOST_TITLE_ROWS))
+    if not head:
         raise InputError(f"{path} holds no table. Give a header of sample ids, then a row of copy numbers per CNV.")
-    if sample_ids:
-        names = first.cells[max(_annotation_columns(first.cells).values()) + 1 :]
-        raise no_shared_samples(names, path, sample_ids, "the genotypes")
-    raise InputError(f"{path}, line {first.line}: cannot tell the header. Name the first column cnv_id.")
+    # A sample called 2 or NA proves nothing, since those are copy numbers too.
+    telling = {name for name in wanted if len(name) > 2}
+
+    def is_header(cells: list[str]) -> bool:
+        return any(_annotation(cell) for cell in cells) or not telling.isdisjoint(cells[1:])
+
+    at = next((index for index, row in enumerate(head) if is_header(row.cells)), 0)
+    if wanted.isdisjoint(head[at].cells) and any(row.cells[0] in wanted for row in head):
+        raise InputError(f"{path} has its samples in rows. Transpose it, so that each sample is a column.")
+    return head[at], chain(head[at + 1 :], rows)
 
 
 def _position(path: UPath, row: Row, column: int) -> int:
@@ -78,10 +80,9 @@ def _position(path: UPath, row: Row, column: int) -> int:
 
 def read_cnv(path: UPath, sample_ids: Sequence[str] | None = None) -> xr.Dataset:
     """The table's CNVs for `sample_ids`, missing for those that it lacks, or for all its samples."""
-    rows = read_rows(path)
-    header = _find_header(path, rows, sample_ids).cells
+    (_, header), rows = _find_header(path, read_rows(path), set(sample_ids or ()))
     annotations = _annotation_columns(header)
-    columns = [column for column, name in enumerate(header) if name and column not in annotations.values()]
+    columns = [column for column, name in enumerate(header) if column and name and not _annotation(name)]
     names = [header[column] for column in columns]
     if not names:
         raise InputError(f"{path} has no sample columns. Give one column of copy numbers per sample.")

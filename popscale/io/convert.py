@@ -7,11 +7,11 @@ from upath import UPath
 from popscale import progress, variables
 from popscale.io import plink
 from popscale.io.cnv import write_cnv
-from popscale.io.paths import Location, locate, with_extension
 from popscale.io.read import read
 from popscale.io.staging import refuse_existing, staged
 from popscale.io.stores import write_store
 from popscale.io.tables import fixed_point, write_bytes, write_table
+from popscale.paths import Location, locate, with_extension
 from popscale.version import __version__
 
 # A source that comes in whole rows is held one row of chunks at a time, so wide cohorts get flat chunks.

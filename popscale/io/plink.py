@@ -16,8 +16,8 @@ from upath import UPath
 from popscale import progress, variables
 from popscale.errors import InputError
 from popscale.io.lazy import CHUNK_CALLS, chunk_shape, lazy_calls, slices
-from popscale.io.paths import existing_file, is_local, with_extension
 from popscale.io.tables import read_lines, write_bytes
+from popscale.paths import existing_file, is_local, with_extension
 from popscale.variables import FEMALE, MALE, PADDING, UNKNOWN_SEX
 
 EXTENSIONS = (".bed", ".bim", ".fam")

@@ -12,9 +12,9 @@ from popscale.io import plink
 from popscale.io.cnv import read_cnv
 from popscale.io.combine import combine
 from popscale.io.labels import read_labels
-from popscale.io.paths import Location, existing_file, locate, with_extension
 from popscale.io.stores import is_store, read_store
 from popscale.io.vcf import read_vcf
+from popscale.paths import Location, existing_file, locate, with_extension
 
 _EXTENSION = re.compile(r"(\.(bed|bim|fam|vcf|bcf|vcz|zarr|tsv|csv|txt))?(\.b?gz)?$", re.IGNORECASE)
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from upath import UPath
 
 from popscale.errors import ResourceError
-from popscale.io.paths import is_local
+from popscale.paths import is_local, make_folder
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +56,6 @@ def staged(folder: UPath, *, replace: bool) -> Iterator[UPath]:
             _move(entry, target)
         undo.pop_all()
     remove(staging)
-
-
-def make_folder(folder: UPath) -> None:
-    """Object stores have no folders to make, and their libraries would make a bucket instead."""
-    if is_local(folder):
-        folder.mkdir(parents=True, exist_ok=True)
 
 
 def _move(source: UPath, target: UPath) -> None:

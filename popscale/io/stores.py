@@ -9,12 +9,13 @@ import numpy as np
 import xarray as xr
 import zarr
 from numcodecs import Blosc
+from numpy.typing import NDArray
 from upath import UPath
 
 from popscale import variables
 from popscale.errors import InputError
 from popscale.io.lazy import CHUNK_CALLS
-from popscale.io.paths import is_local
+from popscale.paths import is_local
 
 #: The root attribute that holds the format version of a store of results.
 RESULT_FORMAT = "popscale_result_format"
@@ -44,6 +45,12 @@ def _chunked(array: xr.Variable) -> xr.Variable:
     return array.chunk(dict(zip(array.dims, (first * max(1, CHUNK_CALLS // max(1, calls)), *rest), strict=True)))
 
 
+def _plain(values: NDArray[Any]) -> NDArray[Any]:
+    """Text as Python strings, however it was stored."""
+    values = np.strings.decode(values) if values.dtype.kind == "S" else values
+    return values.astype(object) if values.dtype.kind in "UT" else values
+
+
 def read_store(path: UPath) -> xr.Dataset:
     """Calls stay lazy, and so does anything that popscale has no use for."""
     try:
@@ -54,15 +61,7 @@ def read_store(path: UPath) -> xr.Dataset:
             if array.ndim > 1 and array.dims[1] == "samples":
                 ds[name] = _chunked(array)
             elif name in variables.VARIABLES:
-                values = array.values
-                ds[name] = (
-                    array.dims,
-                    values.astype(str).astype(object)
-                    if values.dtype.kind in "SU"
-                    else values.astype(object)
-                    if values.dtype.kind == "T"
-                    else values,
-                )
+                ds[name] = array.dims, _plain(array.values)
     except (KeyError, RuntimeError, ValueError) as error:
         raise InputError(f"{path} is damaged or not VCF Zarr ({error}). Convert the genotypes again.") from None
     if "contig_id" not in ds and "contigs" in ds.attrs:
@@ -102,7 +101,7 @@ def write_store(path: UPath, groups: Mapping[str, xr.Dataset], chunks: Mapping[s
                 sources.append(array.data.rechunk(target.chunks))
                 targets.append(target)
             else:
-                target[...] = array.values.astype(str) if array.dtype.kind == "S" else array.values
+                target[...] = _plain(array.values)
     if sources:
         da.store(sources, targets, lock=False)
     for group, ds in groups.items():

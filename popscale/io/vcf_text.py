@@ -46,8 +46,8 @@ class VcfText:
             )
         except ValueError:
             raise InputError(
-                f"{self.header.source}: the line that starts {record[:40].decode(errors='replace')!r} is no VCF record. "
-                "It needs nine tab-separated columns, with numbers for POS and QUAL, and then the calls."
+                f"{self.header.source}: the line that starts {record[:40].decode(errors='replace')!r} is no VCF "
+                "record. It needs nine tab-separated columns, with numbers for POS and QUAL, and then the calls."
             ) from None
 
     def decode(self, content: bytes, calls: NDArray[np.int8], phased: NDArray[np.bool_]) -> None:

@@ -75,14 +75,35 @@ def _add_product(sums: Floats, tile: int, lane: int, terms: Vector, design: Floa
 
 
 @device
-def _binomial_terms(bits: Words, row: int, lane: int, h: Vector, slopes: Vector, curvatures: Vector) -> Vector:
+def _centre(tiles: Floats) -> Floats:
+    """Take 1 from the frequencies of each locus whose ALT is the commoner allele, and return these shifts.
+
+    Proportions sum to 1, so `h` just shifts too. That keeps a rare REF allele as precise as a rare ALT.
+    """
+    shifts = np.empty((len(tiles), TILE), np.float32)
+    for tile in range(len(tiles)):
+        for lane in range(0, TILE, LANES):
+            total = splat(0)
+            for a in range(tiles.shape[1]):
+                total += load(tiles, (tile, a, lane))
+            shift = where(total > tiles.shape[1] / 2, 1, 0)
+            store(shifts, (tile, lane), shift)
+            for a in range(tiles.shape[1]):
+                store(tiles, (tile, a, lane), load(tiles, (tile, a, lane)) - shift)
+    return shifts
+
+
+@device
+def _binomial_terms(
+    bits: Words, row: int, lane: int, h: Vector, h_less_one: Vector, slopes: Vector, curvatures: Vector
+) -> Vector:
     """Store the first and minus the second derivative of ln p in `h`, and return p up to its sign."""
     has_ref = load_bits(bits, (HAS_REF, row), lane)
     has_alt = load_bits(bits, (HAS_ALT, row), lane)
     called = has_ref | has_alt
     # An ALT allele has probability h, and a REF allele -(h - 1). Either way its slope is 1 / factor.
-    first = where(has_ref, h - 1, h)
-    second = where(has_alt, h, h - 1)
+    first = where(has_ref, h_less_one, h)
+    second = where(has_alt, h, h_less_one)
     probability = where(called, first * second, 1)
     inverse = where(called, 1 / probability, 0)
     slope = (first + second) * inverse
@@ -92,19 +113,13 @@ def _binomial_terms(bits: Words, row: int, lane: int, h: Vector, slopes: Vector,
 
 
 @device
-def _fill_design(design: Floats, other: Floats, by_sample: bool) -> None:
+def _fill_design(design: Floats, other: Floats) -> None:
     """The other rows' values, then the products of each pair of them, as a lower triangle."""
     k = len(other)
     for lane in range(0, TILE, LANES):
-        # A sample's steps sum to zero, so a shift of a locus's frequencies changes none of them.
-        # Shifting those near 1 to near 0 keeps a rare REF allele from swamping float32.
-        total = splat(0)
-        for a in range(k):
-            total += load(other, (a, lane))
-        shift = where(total > k / 2, 1, 0) if by_sample else splat(0)
         column = k
         for a in range(k):
-            value = load(other, (a, lane)) - shift
+            value = load(other, (a, lane))
             store(design, (a, lane), value)
             for b in range(a + 1):
                 store(design, (column, lane), value * load(design, (b, lane)))
@@ -113,10 +128,14 @@ def _fill_design(design: Floats, other: Floats, by_sample: bool) -> None:
 
 @kernel
 def derivatives(words: Words, by_sample: bool, own: Floats, other: Floats) -> tuple[Floats, NDArray[np.float64]]:
-    """For each own row: its gradient and minus its Hessian (tiled), and its log-likelihood."""
+    """For each own row: its gradient and minus its Hessian (tiled), and its log-likelihood.
+
+    A sample's derivatives hold for steps that sum to zero, which are all that it can take.
+    """
     k = own.shape[1]
     columns = k + k * (k + 1) // 2
     own_tiles, other_tiles = to_tiles(own), to_tiles(other)
+    shifts = _centre(other_tiles if by_sample else own_tiles)
     sums = np.zeros((len(own_tiles), columns, TILE), np.float32)
     # The likelihood is a running product, held as mantissa and exponent: no logarithm per call.
     mantissas = np.ones((len(own_tiles), TILE), np.float32)
@@ -127,20 +146,23 @@ def derivatives(words: Words, by_sample: bool, own: Floats, other: Floats) -> tu
 
     for other_tile in range(len(other_tiles)):
         theirs = other_tiles[other_tile]
-        _fill_design(design, theirs, by_sample)
+        _fill_design(design, theirs)
         for tile in range(len(own_tiles)):
             read_tile(words, by_sample, tile, other_tile, bits)
             for lane in range(0, TILE, LANES):
                 for a in range(k):
                     mine[a] = load(own_tiles, (tile, a, lane))
                 mantissa, exponent = load(mantissas, (tile, lane)), load(exponents, (tile, lane))
+                own_shift = splat(0) if by_sample else load(shifts, (tile, lane))
                 for row in range(0, TILE, 2):
                     h0 = h1 = splat(0)
                     for a in range(k):
                         h0 += mine[a] * theirs[a, row]
                         h1 += mine[a] * theirs[a, row + 1]
-                    p0 = _binomial_terms(bits, row, lane, h0, slopes, curvatures)
-                    p1 = _binomial_terms(bits, row + 1, lane, h1, slopes, curvatures)
+                    s0 = splat(shifts[other_tile, row]) if by_sample else own_shift
+                    s1 = splat(shifts[other_tile, row + 1]) if by_sample else own_shift
+                    p0 = _binomial_terms(bits, row, lane, h0 + s0, h0 + (s0 - 1), slopes, curvatures)
+                    p1 = _binomial_terms(bits, row + 1, lane, h1 + s1, h1 + (s1 - 1), slopes, curvatures)
                     mantissa, power = split_exponent(mantissa * (p0 * p1))
                     exponent += power
                 store(mantissas, (tile, lane), mantissa)

@@ -9,9 +9,11 @@ from popscale.kernels.newton import BOUND, OVERSHOOT, STIFFNESS, VALUE
 
 Doubles = NDArray[np.float64]
 
+_FLOOR = float(np.float32(BOUND))
+
 
 @kernel
-def bound_cost(steps: Floats, mixing: Floats, upper: float) -> tuple[float, Doubles, Doubles]:
+def bound_cost(steps: Floats, mixing: Doubles, upper: float) -> tuple[float, Doubles, Doubles]:
     """Half the stiffness-weighted squares by which `targets @ mixing` leaves `[BOUND, upper]`.
 
     Also its gradient `[a, b]` and Hessian `[a, b, c]` in `E`, for `mixing @ (I + E.T)`: the Hessian
@@ -19,7 +21,7 @@ def bound_cost(steps: Floats, mixing: Floats, upper: float) -> tuple[float, Doub
     """
     k = len(mixing)
     cost, gradient, hessian = 0.0, np.zeros((k, k)), np.zeros((k, k, k))
-    moved = np.empty(k, np.float32)
+    moved = np.empty(k)
     for row in range(len(steps)):
         for a in range(k):
             moved[a] = 0
@@ -29,7 +31,7 @@ def bound_cost(steps: Floats, mixing: Floats, upper: float) -> tuple[float, Doub
                 moved[a] += target * mixing[b, a]
         for a in range(k):
             wanted = moved[a] + steps[row, OVERSHOOT, a]
-            excess = wanted - min(max(wanted, BOUND), upper)
+            excess = wanted - min(max(wanted, _FLOOR), upper)
             if excess != 0:
                 stiffness = np.float64(steps[row, STIFFNESS, a])
                 cost += 0.5 * stiffness * excess * excess

@@ -17,11 +17,6 @@ from popscale.results.text import write_estimates, write_loci
 FORMAT_VERSION = 1
 STORE, REPORT = "result.zarr", "report.html"
 
-_ANNOTATIONS = (
-    *("sample_id", "sample_label", "contig_id", "variant_contig", "variant_position", "variant_id", "variant_allele"),
-    *("cnv_id", "cnv_contig", "cnv_start", "cnv_end"),
-)
-_ESTIMATES = ("ancestries", "runs")
 _PROVENANCE = ("popscale_version", "settings", "left_out_contigs")
 _CHUNKS = dict.fromkeys(("variants", "samples", "cnvs"), 2**18) | {"runs": 1}
 
@@ -35,8 +30,8 @@ def _by_k(result: xr.Dataset | xr.DataTree) -> dict[int, xr.Dataset]:
     by_k = {}
     for fit in fits:
         variables.require(fit, "sample_id", "sample_ancestry", "run_trace", source="The result")
-        estimates = [name for name, array in fit.variables.items() if set(array.dims) & set(_ESTIMATES)]
-        kept = fit[[name for name in (*_ANNOTATIONS, "log_likelihood", *estimates) if name in fit]]
+        estimates = [name for name, array in fit.variables.items() if set(array.dims) & set(variables.FIT_DIMS)]
+        kept = fit[[name for name in (*variables.ANNOTATIONS, "log_likelihood", *estimates) if name in fit]]
         rows = {f"{kind}s": fit[f"{kind}_used"].values for kind in ("variant", "cnv") if f"{kind}_used" in fit}
         kept.attrs = {"inputs": fit.attrs.get("inputs", []), **{name: fit.attrs[name] for name in _PROVENANCE}}
         by_k[fit.sizes["ancestries"]] = kept.isel(rows).compute()
@@ -50,7 +45,7 @@ def write_files(result: xr.Dataset | xr.DataTree, folder: UPath, prefix: str | N
     created = datetime.now(UTC).isoformat(timespec="seconds")
     groups = {"": largest.assign_attrs({RESULT_FORMAT: FORMAT_VERSION, "created": created})}
     for k, fit in results.items():
-        groups[f"k/{k}"] = fit.drop_vars(set(_ANNOTATIONS) - {"sample_id"}, errors="ignore")
+        groups[f"k/{k}"] = fit.drop_vars(set(variables.ANNOTATIONS) - {"sample_id"}, errors="ignore")
         # Scripts written for ADMIXTURE look for the second line.
         log += f"Result for K={k}\nLoglikelihood: {float(fit.log_likelihood):.6f}\n"
 

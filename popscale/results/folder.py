@@ -9,9 +9,9 @@ import xarray as xr
 from upath import UPath
 
 from popscale.errors import OptionError, ResourceError
-from popscale.io.paths import Location, locate
 from popscale.io.staging import remove, staged
 from popscale.io.stores import holds_results
+from popscale.paths import Location, locate
 from popscale.results.files import REPORT, STORE, write_files
 
 

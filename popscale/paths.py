@@ -31,6 +31,12 @@ def existing_file(location: Location) -> UPath:
     return path
 
 
+def make_folder(folder: UPath) -> None:
+    """Object stores have no folders to make, and their libraries would make a bucket instead."""
+    if is_local(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
 def with_extension(prefix: UPath, extension: str) -> UPath:
     """Append to a name that may hold dots of its own."""
     return prefix.with_name(prefix.name + extension)

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from upath import UPath
+
+from popscale import InputError
+from popscale.io.cnv import read_cnv
+from popscale.io.labels import read_labels
+from popscale.io.tables import fixed_point, write_table
+
+IDS = ["007", "NA", "s3"]
+CNV = "cnp_id\tchr\tstart\tend\t007\tNA\ts3\nc1\t1\t1000\t2000\t2\t1\tNA\nc2\t2\t5000\t6000\t0\t3\t2\n"
+LABELS = "sample\tpopulation\n007\tSão Tomé\nNA\tNA\ns3\tCEU\n"
+
+AS_SAVED = {
+    "clean": lambda text: text,
+    "commas": lambda text: text.replace("\t", ","),
+    "padded commas": lambda text: text.replace("\t", " , "),
+    "semicolons": lambda text: text.replace("\t", ";"),
+    "quoted with spaces": lambda text: "".join('"' + line.replace("\t", '" "') + '"\n' for line in text.splitlines()),
+    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "old mac": lambda text: text.replace("\n", "\r"),
+    "title": lambda text: "Cohort A, second batch\n\n" + text,
+    "title with cells": lambda text: "Exported\t2026\n" + text,
+    "blank rows": lambda text: text.replace("\n", "\n\t\t\n\n"),
+    "trailing separators": lambda text: text.replace("\n", "\t\t\n"),
+    "upper-case header": lambda text: text.replace("population", "POPULATION").replace("chr\tstart", "Chr\tSTART"),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, encoding="utf-8"):
+        (tmp_path / "table.txt").write_bytes(text.encode(encoding))
+        return UPath(tmp_path / "table.txt")
+
+    return save
+
+
+@pytest.mark.parametrize("how", AS_SAVED)
+def test_tables_as_people_save_them(saved, how):
+    assert read_labels(saved(AS_SAVED[how](LABELS)), IDS).tolist() == ["São Tomé", "NA", "CEU"]
+    for wanted in (IDS, None):
+        ds = read_cnv(saved(AS_SAVED[how](CNV)), wanted)
+        assert ds.sample_id.values.tolist() == IDS
+        assert ds.cnv_copy_number.values.tolist() == [[2, 1, -1], [0, 3, 2]]
+        assert ds.cnv_start.values.tolist() == [1000, 5000]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "007 A\nNA B\n",
+        "A,007\nB,NA\n",
+        "007 007 A\nNA NA B\n",
+        "FID IID sex population\nf 007 1 A\nf NA 2 B\nf other 1 C\n",
+        "id\tsuper\tpop\n007\tX\tA\n007\tX\tA\nNA\tX\tB\n",
+    ],
+)
+def test_the_id_and_label_columns_are_found(saved, text):
+    assert read_labels(saved(text), IDS).tolist() == ["A", "B", ""]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("x A\ny B\n", "shares no sample ids"), ("007 A\n007 B\n", "line 2: 007 is 'B' here"), ("A\nB\n", "two columns")],
+)
+def test_bad_labels_are_explained(saved, text, message):
+    with pytest.raises(InputError, match=message):
+        read_labels(saved(text), IDS)
+
+
+def test_another_encoding_is_named(saved):
+    with pytest.raises(InputError, match="Save it again as UTF-8"):
+        read_labels(saved(LABELS, "utf-16"), IDS)
+
+
+def test_cnvs_are_matched_by_id(saved):
+    assert read_cnv(saved(CNV), ["s3", "new", "007"]).cnv_copy_number.values.tolist() == [[-1, -1, 2], [2, -1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CNV.replace("007\tNA\ts3", "a\tb\tc"), "shares no sample ids with the genotypes: it has a, b, c"),
+        (CNV.replace("\t3\t", "\t2.7\t"), "line 3, column NA: '2.7' is no copy number"),
+        (CNV.replace("\t3\t", "\t"), "line 3: 6 cells, against 7"),
+        (CNV.replace("\ts3", "\t007"), "repeats the sample ids 007"),
+        (CNV.replace("5000", "5 kb"), "line 3: '5 kb' is no position"),
+        ("id\t007\ts3\nc1\t0\t1\n", "may mark presence"),
+        ("id\tc1\tc2\n007\t2\t1\n", "Transpose"),
+        (CNV.splitlines()[0], "no CNVs"),
+        ("", "holds no table"),
+    ],
+)
+def test_bad_copy_numbers_are_explained(saved, text, message):
+    with pytest.raises(InputError, match=message):
+        read_cnv(saved(text), IDS)
+
+
+@given(st.lists(st.floats(0, 1), min_size=2, max_size=2))
+def test_fixed_point_rounds_to_six_decimals(values):
+    text = b"".join(fixed_point(np.array([values]), " ")).decode()
+    assert len(text) == 18
+    np.testing.assert_allclose(np.array(text.split(), float), values, atol=5.01e-7, rtol=0)
+
+
+def test_written_text_stays_text(tmp_path):
+    write_table(UPath(tmp_path / "a.tsv"), {"id": ["=1+1", "@x", "-cmd", "-1", "a\tb"], "q": [0, 1, np.nan, 0.5, 0.25]})
+    assert (tmp_path / "a.tsv").read_text().splitlines()[1:] == [
+        "'=1+1\t0.000000",
+        "'@x\t1.000000",
+        "'-cmd\tNA",
+        "-1\t0.500000",
+        '"a\tb"\t0.250000',
+    ]
