@@ -13,7 +13,7 @@ from popscale.kernels.calls import pack_calls
 from popscale.kernels.draws import draw_calls
 from popscale.kernels.likelihood import call_product, derivatives, from_tiles
 from popscale.kernels.newton import BOUND, OVERSHOOT, STIFFNESS, VALUE, newton_step
-from popscale.kernels.ridge import bound_cost
+from popscale.kernels.ridge import bound_cost, steps_as_tiles
 
 seeds, sizes = st.integers(0, 2**32), st.integers(1, 150)
 
@@ -91,18 +91,24 @@ def test_overshoot_is_where_a_lone_bound_holds_a_value_back():
     assert steps[0, STIFFNESS, 0] == pytest.approx(1 / np.linalg.inv(hessian)[0, 0], rel=1e-3)
 
 
-@given(seeds, st.integers(1, 6))
-def test_bound_cost_matches_float64(seed, k):
+@given(seeds, sizes, st.integers(1, 6), st.booleans())
+def test_bound_cost_matches_float64(seed, rows, k, simplex):
     rng = np.random.default_rng(seed)
-    steps = np.stack([rng.random((50, k)), rng.normal(0, 0.3, (50, k)), rng.random((50, k))], axis=1).astype(np.float32)
-    mixing = np.eye(k) + rng.normal(0, 0.1, (k, k))
-    moved = steps[:, VALUE] @ mixing
-    excess = moved + steps[:, OVERSHOOT] - (moved + steps[:, OVERSHOOT]).clip(BOUND, 0.9)
-    stiffness = steps[:, STIFFNESS] * (excess != 0)
-    cost, gradient, hessian = bound_cost(steps, mixing, 0.9)
-    assert cost == pytest.approx((stiffness * excess**2).sum() / 2)
-    np.testing.assert_allclose(gradient, (stiffness * excess).T @ moved, atol=1e-8)
-    np.testing.assert_allclose(hessian, np.einsum("ia,ib,ic->abc", stiffness, moved, moved), atol=1e-4)
+    wanted, stiffness = rng.normal(0.5, 0.5, (rows, k)), rng.random((rows, k))
+    ceiling = np.inf if simplex else 1 - BOUND
+    value = wanted.clip(BOUND, ceiling)
+    change = rng.normal(0, 0.1, (k, k))
+    change -= change.mean(axis=int(simplex), keepdims=True)
+    excess = wanted + value @ change - (wanted + value @ change).clip(BOUND, ceiling)
+    moved, active = value + value @ change, stiffness * (excess != 0)
+    expected = (
+        [(stiffness * (excess**2 - (wanted - value) ** 2)).sum() / 2],
+        (active * excess).T @ moved,
+        np.einsum("ia,ib,ic->abc", active, moved, moved)[:, *np.tril_indices(k)],
+    )
+    tiles = steps_as_tiles(np.stack([value, wanted - value, stiffness], axis=1, dtype=np.float32))
+    found = bound_cost(tiles, change.astype(np.float32), simplex, True).sum(axis=1)
+    np.testing.assert_allclose(found, np.concatenate(expected, axis=None), rtol=1e-4, atol=1e-4)
 
 
 @given(seeds, sizes, st.integers(0, 63))

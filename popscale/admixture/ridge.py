@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from popscale.kernels.likelihood import Floats
 from popscale.kernels.newton import BOUND, OVERSHOOT, VALUE
-from popscale.kernels.ridge import Doubles, bound_cost
+from popscale.kernels.ridge import Doubles, bound_cost, steps_as_tiles
 
 _NEWTON_STEPS = 3
 _LONGEST_STEP = 0.3
@@ -30,7 +30,7 @@ def into_box(f: NDArray[Any]) -> Floats:
 
 
 class _Cost(NamedTuple):
-    """The bounds' cost at some `A`, with its derivatives in `E` for `A (I + E)`."""
+    """The bounds' cost at some `A` less that at `I`, with its derivatives in `E` for `A (I + E)`."""
 
     value: float
     gradient: Doubles
@@ -42,9 +42,20 @@ class _Cost(NamedTuple):
         return (self.by_column @ move.T[..., None])[..., 0].T + (self.by_row @ move[..., None])[..., 0]
 
 
-def _cost(samples: Floats, loci: Floats, mixing: Doubles) -> _Cost:
-    q_cost, q_gradient, by_column = bound_cost(samples, mixing, np.inf)
-    f_cost, f_gradient, by_row = bound_cost(loci, np.linalg.inv(mixing).T.copy(), float(np.float32(1 - BOUND)))
+def _side(tiles: Floats, mixing: Doubles, simplex: bool, with_hessian: bool) -> tuple[float, Doubles, Doubles]:
+    """`bound_cost` for Q or for F, summed over the lanes and unpacked."""
+    k = len(mixing)
+    change = (mixing - np.eye(k)).astype(np.float32, order="C")
+    sums = bound_cost(tiles, change, simplex, with_hessian).sum(axis=1, dtype=np.float64)
+    hessian, (lower, upper) = np.zeros((k, k, k)), np.tril_indices(k)
+    if with_hessian:
+        hessian[:, lower, upper] = hessian[:, upper, lower] = sums[1 + k * k :].reshape(k, -1)
+    return sums[0], sums[1 : 1 + k * k].reshape(k, k), hessian
+
+
+def _cost(samples: Floats, loci: Floats, mixing: Doubles, with_hessian: bool) -> _Cost:
+    q_cost, q_gradient, by_column = _side(samples, mixing, True, with_hessian)
+    f_cost, f_gradient, by_row = _side(loci, np.linalg.inv(mixing).T, False, with_hessian)
     return _Cost(q_cost + f_cost, q_gradient.T - f_gradient, by_column, by_row)
 
 
@@ -70,17 +81,17 @@ def _newton_move(cost: _Cost) -> Doubles:
 
 def best_mixing(samples: Floats, loci: Floats) -> tuple[Doubles, float]:
     """`A`, and the log-likelihood that it should gain, from the Newton steps of all samples and loci."""
-    mixing = np.eye(samples.shape[2])
-    first = cost = _cost(samples, loci, mixing)
-    for _ in range(_NEWTON_STEPS):
+    mixing, tiles = np.eye(samples.shape[2]), (steps_as_tiles(samples), steps_as_tiles(loci))
+    cost = _cost(*tiles, mixing, with_hessian=True)
+    for steps_left in reversed(range(_NEWTON_STEPS)):
         move = mixing @ _newton_move(cost)
         for length in (1, 0.3, 0.1):
-            if (trial := _cost(samples, loci, mixing + length * move)).value < cost.value:
+            if (trial := _cost(*tiles, mixing + length * move, with_hessian=steps_left > 0)).value < cost.value:
                 mixing, cost = mixing + length * move, trial
                 break
         else:
             break
-    return mixing, first.value - cost.value
+    return mixing, -float(cost.value)
 
 
 def mix(samples: Floats, loci: Floats, mixing: Doubles) -> tuple[Floats, Floats]:

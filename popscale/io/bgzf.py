@@ -86,7 +86,7 @@ class Source:
 
     def __init__(self, path: UPath) -> None:
         self._name, self._path = str(path), path
-        start = path.fs.cat_file(path.path, 0, _HEADER_BYTES) if path.fs.size(path.path) else b""
+        start = path.fs.cat_file(path.path, start=0, end=_HEADER_BYTES) if path.fs.size(path.path) else b""
         self.compressed = start.startswith(_GZIP)
         if self.compressed and not _is_block(start):
             self._path = self._copy_as_bgzf()
@@ -98,7 +98,7 @@ class Source:
         return self._name
 
     def _bytes(self, start: int, stop: int) -> bytes:
-        return bytes(self._path.fs.cat_file(self._path.path, start, min(stop, self.size)))
+        return bytes(self._path.fs.cat_file(self._path.path, start=start, end=min(stop, self.size)))
 
     def _copy_as_bgzf(self) -> UPath:
         with self._path.open("rb") as file, tempfile.NamedTemporaryFile(suffix=".bgz", delete=False) as copy:

@@ -82,7 +82,7 @@ def _read_codes(bed: UPath, row_bytes: int, variants: slice, columns: slice) -> 
     if is_local(bed):
         return np.array(np.memmap(bed.path, np.uint8, "r", first, (count, row_bytes))[:, columns])
     if columns == slice(0, row_bytes):
-        data = bed.fs.cat_file(bed.path, first, first + count * row_bytes)
+        data = bed.fs.cat_file(bed.path, start=first, end=first + count * row_bytes)
     else:
         rows = range(first, first + count * row_bytes, row_bytes)
         starts, stops = [row + columns.start for row in rows], [row + columns.stop for row in rows]
@@ -99,7 +99,11 @@ def _read_chunk(
 
 
 def _check_bed(bed: UPath, bim: UPath, fam: UPath, variants: int, samples: int) -> None:
-    magic, size, row_bytes = bed.fs.cat_file(bed.path, 0, 3), bed.fs.size(bed.path) - len(_MAGIC), -(-samples // 4)
+    magic, size, row_bytes = (
+        bed.fs.cat_file(bed.path, start=0, end=3),
+        bed.fs.size(bed.path) - len(_MAGIC),
+        -(-samples // 4),
+    )
     if magic != _MAGIC:
         kind = "in the old sample-major order" if magic == b"\x6c\x1b\x00" else "not a PLINK 1 genotype file"
         raise InputError(f"{bed} is {kind}. Write it with plink --make-bed.")

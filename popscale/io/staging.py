@@ -44,8 +44,8 @@ def staged(folder: UPath, *, replace: bool) -> Iterator[UPath]:
         raise
     # Should putting the old entries back fail too, they stay in `old`.
     with _locked(folder), ExitStack() as undo:
-        undo.callback(lambda: (old.exists() and any(old.iterdir())) or remove(staging))
-        for entry in sorted(new.iterdir()):
+        undo.callback(lambda: _entries(old) or remove(staging))
+        for entry in _entries(new):
             target = folder / entry.name
             if not replace:
                 refuse_existing(target)
@@ -56,6 +56,12 @@ def staged(folder: UPath, *, replace: bool) -> Iterator[UPath]:
             _move(entry, target)
         undo.pop_all()
     remove(staging)
+
+
+def _entries(folder: UPath) -> list[UPath]:
+    """In an object store, a folder with nothing in it does not exist."""
+    folder.fs.invalidate_cache()
+    return sorted(folder.iterdir()) if folder.exists() else []
 
 
 def _move(source: UPath, target: UPath) -> None:
