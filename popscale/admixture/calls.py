@@ -59,7 +59,7 @@ class Block:
         if list(self.layers) == [_TWO_TRIALS]:
             return kernel(self.layers[_TWO_TRIALS])
         weighted = ([weight * part for part in kernel(words)] for weight, words in self.layers.items())
-        return tuple(sum(parts) for parts in zip(*weighted, strict=True))
+        return tuple(np.sum(parts, axis=0) for parts in zip(*weighted, strict=True))
 
 
 class _Packed(NamedTuple):
@@ -93,7 +93,7 @@ def _pack(
     if haploid_sexes.any():
         haploid = (haploid_sexes[used, None] >> sexes & 1 == 1) & (calls[..., 0] == calls[..., 1])
         calls = np.stack([calls[..., 0], np.where(haploid, PADDING, calls[..., 1])], axis=-1)
-    flat = np.require(calls, requirements="CW").reshape(len(calls), -1)
+    flat = np.require(calls, requirements=("C", "W")).reshape(len(calls), -1)
     layers = zip((_TWO_TRIALS, _ONE_TRIAL), pack_calls(flat, first_sample % TILE), strict=True)
     return _Packed(first_locus, first_sample // TILE, {weight: words for weight, words in layers if words.any()})
 
@@ -126,7 +126,7 @@ def _overlap(first: int, count: int, wanted: range) -> tuple[slice, slice]:
 
 def _assemble(pieces: Sequence[_Packed], loci: slice, samples: slice) -> Block:
     rows, tiles = range(loci.start, loci.stop), range(samples.start // TILE, -(-samples.stop // TILE))
-    layers = {}
+    layers: dict[float, Words] = {}
     for weight in (_TWO_TRIALS, _ONE_TRIAL):
         lines = np.zeros((-(-len(rows) // TILE) * TILE, len(tiles), 2), np.uint64)
         for piece in pieces:
@@ -166,7 +166,7 @@ def _single_trials(block: Block, own: Floats, other: Floats) -> Sums:
 
 def _floats(values: NDArray[Any]) -> Floats:
     """Kernels are compiled for this one kind of array."""
-    return np.require(values, np.float32, "CW")
+    return np.require(values, np.float32, ("C", "W"))
 
 
 class Step(NamedTuple):

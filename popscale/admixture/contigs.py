@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,7 +88,7 @@ def find_sex_linked(
     if not numbers.any():
         return []
 
-    def by_contig(values: NDArray[np.floating] | NDArray[np.integer]) -> NDArray[np.floating]:
+    def by_contig(values: NDArray[Any]) -> NDArray[Any]:
         return np.bincount(contigs, values[: len(contigs)], len(names))
 
     haploid = by_contig(calls.single_trials()) / np.maximum(np.bincount(contigs, minlength=len(names)) * len(sexes), 1)

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from popscale import progress, variables
 from popscale.admixture.ancestries import hudson_fst, order_like
@@ -116,7 +117,7 @@ def _describe(cohort: Cohort, best: Climb, runs: list[_Run], smaller: xr.Dataset
     """The result for one K, with its ancestries in the order of the fit for a `smaller` K."""
     called = cohort.called
 
-    def proportions(q: Floats, order: Iterable[int]) -> Doubles:
+    def proportions(q: Floats, order: NDArray[np.intp]) -> Doubles:
         ordered = q[:, order].astype(np.float64)
         return np.where(called[:, None], ordered / ordered.sum(axis=1, keepdims=True), np.nan)
 
@@ -128,7 +129,8 @@ def _describe(cohort: Cohort, best: Climb, runs: list[_Run], smaller: xr.Dataset
     for row, run in zip(traces, runs, strict=True):
         row[: len(run.trace)] = run.trace
 
-    per_locus, rows = {}, np.where(cohort.trials[:, None] > 0, best.f[:, order], np.nan)
+    per_locus: dict[str, NDArray[Any]] = {}
+    rows = np.where(cohort.trials[:, None] > 0, best.f[:, order], np.nan)
     for kind, used in cohort.used.items():
         frequencies = np.full((len(used), len(order)), np.nan)
         frequencies[used], rows = np.split(rows, [used.sum()])

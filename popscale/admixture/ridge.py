@@ -42,7 +42,7 @@ class _Cost(NamedTuple):
         return (self.by_column @ move.T[..., None])[..., 0].T + (self.by_row @ move[..., None])[..., 0]
 
 
-def _side(tiles: Floats, mixing: Doubles, simplex: bool, with_hessian: bool) -> tuple[float, Doubles, Doubles]:
+def _side(tiles: Floats, mixing: NDArray[Any], simplex: bool, with_hessian: bool) -> tuple[float, Doubles, Doubles]:
     """`bound_cost` for Q or for F, summed over the lanes and unpacked."""
     k = len(mixing)
     change = (mixing - np.eye(k)).astype(np.float32, order="C")

@@ -25,6 +25,11 @@ log = logging.getLogger(__name__)
 _LARGEST_PATCH = 256e6
 
 
+def patches_for(nbytes: int, threads: int) -> int:
+    """Two for each thread, so that workers that join later have something to take."""
+    return max(2 * threads, int(nbytes / _LARGEST_PATCH))
+
+
 @contextmanager
 def connect(address: str) -> Iterator[None]:
     """Make a client of the scheduler at `address` the current one."""
@@ -121,8 +126,7 @@ class Cluster:
         return list(self._client.get(HighLevelGraph(layers, {"free": set(), "placed": {"free"}}), keys, sync=False))
 
     def patches_for(self, nbytes: int) -> int:
-        # Spare patches give workers that join later something to take.
-        return max(2 * sum(self._threads.values()), int(nbytes / _LARGEST_PATCH))
+        return patches_for(nbytes, sum(self._threads.values()))
 
     def keeper(self) -> Callable[[Any], Any]:
         # Workers spill whole patches themselves, under their own memory limits.

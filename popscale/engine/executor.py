@@ -65,7 +65,7 @@ class Threads:
 
     def hold(self, graph: Graph, keys: Sequence[Hashable], done: Callable[[], None]) -> list[Any]:
         wanted = set(keys)
-        with Callback(posttask=lambda key, *_: key in wanted and done()):
+        with Callback(posttask=lambda key, *_: done() if key in wanted else None):
             patches = self.run(graph, keys, {})
         if self._spill.spilled:
             log.info("%s of blocks are past the memory limit, and stream from disk", format_bytes(self._spill.spilled))

@@ -12,7 +12,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from isal import igzip, isal_zlib
 from upath import UPath
@@ -25,6 +25,7 @@ _HEADER_BYTES = len(_HEADER) + 2
 _END = _HEADER + b"\x1b\x00\x03" + bytes(9)
 _BLOCK_BYTES = 0xFF00
 _READ_BYTES = 2**20
+_BAD_DEFLATE = cast(type[Exception], isal_zlib.error)
 
 
 class Place(NamedTuple):
@@ -77,7 +78,7 @@ class Blocks(io.RawIOBase):
                 return header
             body = self._file.read(max(0, int.from_bytes(header[-2:], "little") + 1 - _HEADER_BYTES))
             return isal_zlib.decompress(header + body, wbits=31, bufsize=2**16)
-        except (EOFError, isal_zlib.error):
+        except (EOFError, _BAD_DEFLATE):
             raise InputError(f"{self._source} is damaged at byte {self._offsets[-1]:,}. Copy it again.") from None
 
 
@@ -110,7 +111,7 @@ class Source:
                         "<II", isal_zlib.crc32(block), len(block)
                     )
                     copy.write(_HEADER + struct.pack("<H", _HEADER_BYTES + len(body) - 1) + body)
-            except (EOFError, igzip.BadGzipFile, isal_zlib.error):
+            except (EOFError, igzip.BadGzipFile, _BAD_DEFLATE):
                 raise InputError(f"{self} is cut short or damaged. Copy or download it again.") from None
             copy.write(_END)
         return UPath(copy.name)

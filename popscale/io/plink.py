@@ -122,7 +122,7 @@ def _check_bed(bed: UPath, bim: UPath, fam: UPath, variants: int, samples: int) 
     codes = _CODES_OF_BYTE[_read_codes(bed, row_bytes, rows, slice(max(0, row_bytes - 2), row_bytes))].reshape(
         rows.stop, -1
     )
-    spare, blank = 4 * row_bytes - samples, ~codes.any(axis=0)
+    spare, blank = 4 * row_bytes - samples, np.count_nonzero(codes, axis=0) == 0
     too_few = spare and np.ptp(codes[:, -spare:], axis=0).any()
     too_many = rows.stop >= 200 and samples > 4 and samples % 4 != 1 and blank[-spare - 1] and not blank[:4].any()
     if too_few or too_many:

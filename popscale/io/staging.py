@@ -44,7 +44,7 @@ def staged(folder: UPath, *, replace: bool) -> Iterator[UPath]:
         raise
     # Should putting the old entries back fail too, they stay in `old`.
     with _locked(folder), ExitStack() as undo:
-        undo.callback(lambda: _entries(old) or remove(staging))
+        undo.callback(lambda: None if _entries(old) else remove(staging))
         for entry in _entries(new):
             target = folder / entry.name
             if not replace:

@@ -86,7 +86,7 @@ def _create(path: UPath, array: xr.Variable, chunks: Mapping[str, int]) -> Any:
         # With a fill value, xarray would read that value as NaN. With none, old readers need every chunk written.
         fill_value=None,
         config={"write_empty_chunks": True},
-        attributes={**array.attrs, "_ARRAY_DIMENSIONS": list(array.dims)},
+        attributes={**array.attrs, "_ARRAY_DIMENSIONS": list(map(str, array.dims))},
         zarr_format=2,
     )
 
