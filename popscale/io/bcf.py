@@ -4,13 +4,14 @@ import io
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from dataclasses import dataclass
+from typing import IO, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from popscale.errors import InputError
-from popscale.io.vcf_header import Header, Site, parse_header
+from popscale.io.vcf_header import BadCall, Header, Site, parse_header
 from popscale.kernels.vcf import NO_SUCH_ALLELE, POLYPLOID
 from popscale.variables import MISSING, PADDING
 
@@ -41,12 +42,18 @@ class _Values:
         return self.next().tobytes().decode()
 
 
+@dataclass(frozen=True)
 class Bcf:
+    source: str
+    contigs: dict[int, str]
+    names: dict[int, str]
     #: Only the record before says where the next one starts.
     splittable = False
 
-    def __init__(self, source: str, stream: IO[bytes]) -> None:
-        self.header: Header = parse_header(source, self._header_text(stream).splitlines())
+    @classmethod
+    def opened(cls, source: str, stream: IO[bytes]) -> tuple[Self, Header]:
+        header = parse_header(source, cls._header_text(stream).splitlines())
+        return cls(source, header.contigs, header.names), header
 
     @staticmethod
     def _header_text(stream: IO[bytes]) -> bytes:
@@ -57,7 +64,7 @@ class Bcf:
         try:
             yield
         except (LookupError, RecursionError, ValueError, struct.error):
-            raise InputError(f"{self.header.source} has a damaged or unfinished record. Copy it again.") from None
+            raise InputError(f"{self.source} has a damaged or unfinished record. Copy it again.") from None
 
     def records(self, stream: IO[bytes], from_start: bool) -> Iterator[bytes]:
         if from_start:
@@ -73,9 +80,9 @@ class Bcf:
         with self._checked():
             contig, position, length, quality, _, alleles, _ = _FIXED.unpack_from(record, _LENGTHS.size)
             values = _Values(record, _LENGTHS.size + _FIXED.size)
-            name, spelled = values.text() or ".", [values.text() for _ in range(alleles)]
-            filters = [self.header.names[index] for index in values.next().tolist()]
-            return Site(self.header.contigs[contig], position + 1, length, name, spelled, quality, filters)
+            name, spelled = values.text() or ".", ",".join(values.text() for _ in range(alleles))
+            filters = ";".join(self.names[index] for index in values.next().tolist())
+            return Site(self.contigs[contig], position + 1, length, name, spelled, filters, quality)
 
     def decode(self, content: bytes, calls: NDArray[np.int8], phased: NDArray[np.bool_]) -> None:
         """Fill in the calls of consecutive records."""
@@ -84,14 +91,14 @@ class Bcf:
             with self._checked():
                 *_, alleles, sizes = _FIXED.unpack_from(record, _LENGTHS.size)
                 values = _Values(record, _LENGTHS.size + _LENGTHS.unpack_from(record)[0])
-                if not sizes >> 24 or self.header.names[int(values.next()[0])] != "GT":
+                if not sizes >> 24 or self.names[int(values.next()[0])] != "GT":
                     continue
                 # Each is (allele + 1) * 2 + phased. The type's lowest value is missing, and the next one pads.
                 codes = values.next(samples).reshape(samples, -1)
                 lowest, first = np.iinfo(codes.dtype).min, codes[:, 0]
             for fault, found in ((POLYPLOID, codes[:, 2:] > lowest + 1), (NO_SUCH_ALLELE, codes > 2 * alleles + 1)):
                 if found.any():
-                    raise self.header.fault(self.site(record), fault, int(found.any(axis=1).argmax()))
+                    raise BadCall(self.site(record), fault, int(found.any(axis=1).argmax()))
             if codes.shape[1] == 1:
                 calls[row, :, 0], calls[row, :, 1] = np.maximum((first >> 1) - 1, MISSING), PADDING
             else:

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from upath import UPath
 
-from popscale import progress, variables
+from popscale import variables
 from popscale.io import plink
 from popscale.io.cnv import write_cnv
 from popscale.io.read import read
@@ -42,9 +42,7 @@ def _write_vcf_zarr(ds: xr.Dataset, path: UPath) -> None:
     )
     if "variant_length" in ds:
         ds = ds.assign(_region_index(ds, chunks["variants"]))
-    with progress.step("Writing the store", "stores", 1) as advance:
-        write_store(path, {"": ds}, chunks)
-        advance("")
+    write_store(path, {"": ds}, chunks)
 
 
 def _write_fileset(ds: xr.Dataset, prefix: UPath) -> None:

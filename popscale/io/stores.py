@@ -8,11 +8,12 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
+from dask.callbacks import Callback
 from numcodecs import Blosc
 from numpy.typing import NDArray
 from upath import UPath
 
-from popscale import variables
+from popscale import progress, variables
 from popscale.errors import InputError
 from popscale.io.lazy import CHUNK_CALLS
 from popscale.paths import is_local
@@ -91,6 +92,14 @@ def _create(path: UPath, array: xr.Variable, chunks: Mapping[str, int]) -> Any:
     )
 
 
+def _store(sources: list[da.Array], targets: list[Any]) -> None:
+    with (
+        progress.step("Writing calls", "chunks", sum(source.npartitions for source in sources)) as advance,
+        Callback(posttask=lambda key, *_: advance("") if "store" in str(key) else None),
+    ):
+        da.store(sources, targets, lock=False)
+
+
 def write_store(path: UPath, groups: Mapping[str, xr.Dataset], chunks: Mapping[str, int]) -> None:
     """Write datasets by group name, "" being the root. The files that make it a store come last."""
     sources, targets = [], []
@@ -103,7 +112,7 @@ def write_store(path: UPath, groups: Mapping[str, xr.Dataset], chunks: Mapping[s
             else:
                 target[...] = _plain(array.values)
     if sources:
-        da.store(sources, targets, lock=False)
+        _store(sources, targets)
     for group, ds in groups.items():
         zarr.open_group(**_address(path), path=group, mode="a", zarr_format=2, attributes=ds.attrs)
     zarr.consolidate_metadata(zarr.open_group(**_address(path), zarr_format=2).store, zarr_format=2)

@@ -1,12 +1,13 @@
 """VCF and BCF files as lazy datasets: one scan finds the sites, and each chunk then decodes its own stretch."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import sys
 from functools import partial
 from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import dask
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 from upath import UPath
@@ -16,7 +17,7 @@ from popscale.errors import InputError
 from popscale.io import bcf
 from popscale.io.bgzf import Place, Source
 from popscale.io.lazy import CHUNK_CALLS, lazy_calls
-from popscale.io.vcf_header import MOST_ALLELES, Site
+from popscale.io.vcf_header import MOST_ALLELES, BadCall, Header, Site
 from popscale.io.vcf_text import VcfText
 from popscale.variables import MISSING
 
@@ -27,91 +28,112 @@ _BYTES_PER_SCAN = 2**22
 _MOST_SCANS = 1024
 # VCF Zarr tells a missing number from a computed NaN by this bit pattern.
 _MISSING_FLOAT = 0x7F800001
+_SITE_TYPES = (object, np.int64, np.int32, object, object, object, np.float32)
 
 
-@dataclass
-class _Stretch:
+class _Stretch(NamedTuple):
     """Consecutive records, which become one chunk."""
 
     place: Place
-    length: int = 0
-    records: int = 0
+    length: int
+    #: An array for each field of `Site`.
+    sites: list[NDArray[Any]]
 
 
-def _scan(source: Source, form: Format, start: int, stop: int) -> tuple[list[_Stretch], list[Site]]:
+def _as_columns(sites: list[Site]) -> list[NDArray[Any]]:
+    """Sites repeat their contigs, alleles and filters, so equal strings are kept once."""
+    return [
+        np.array(list(map(sys.intern, cells)) if dtype is object else cells, dtype)
+        for cells, dtype in zip(zip(*sites, strict=True), _SITE_TYPES, strict=True)
+    ]
+
+
+def _open(source: Source) -> tuple[Format, Header]:
+    with source.open() as stream:
+        return (bcf.Bcf if stream.peek().startswith(bcf.MAGIC) else VcfText).opened(str(source), stream)
+
+
+def _scan(source: Source, form: Format, samples: int, start: int, stop: int) -> list[_Stretch]:
     """The records whose preceding byte lies between two offsets, so that each has one owner."""
-    stretches: list[_Stretch] = []
-    sites = []
+    stretches, began, ended = [], 0, 0
+    sites: list[Site] = []
     with source.open(source.next_start(start)) as stream:
-        began = 0
         for record in form.records(stream, from_start=start == 0):
             position = stream.tell() - len(record)
             if position and stream.raw.place(position - 1).offset >= stop:
                 break
-            if not (site := form.site(record)):
-                continue
-            if len(site.alleles) > MOST_ALLELES:
-                raise InputError(f"{source}, at {site.contig}:{site.position}: over {MOST_ALLELES} alleles. Remove it.")
-            if (
-                not stretches
-                or max(position - began, 4 * stretches[-1].records * len(form.header.samples)) >= _BYTES_PER_CHUNK
-            ):
-                stretches.append(_Stretch(stream.raw.place(position)))
-                began = position
-            stretches[-1].length = position + len(record) - began
-            stretches[-1].records += 1
-            sites.append(site)
-    return stretches, sites
+            if site := form.site(record):
+                if (
+                    site.alleles.count(",") >= MOST_ALLELES
+                    or not 0 <= site.position < 2**62
+                    or abs(site.length) >= 2**31
+                ):
+                    raise InputError(
+                        f"{source}, at {site.contig}:{site.position}: an impossible position or END, or over "
+                        f"{MOST_ALLELES} alleles. Mend or remove that record."
+                    )
+                began, ended = began if sites else position, position + len(record)
+                sites.append(site)
+            if sites and max(ended - began, 4 * len(sites) * samples) >= _BYTES_PER_CHUNK:
+                stretches.append(_Stretch(stream.raw.place(began), ended - began, _as_columns(sites)))
+                sites = []
+        if sites:
+            stretches.append(_Stretch(stream.raw.place(began), ended - began, _as_columns(sites)))
+    return stretches
 
 
-def _read_chunk(source: Source, form: Format, stretch: _Stretch) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
-    shape = stretch.records, len(form.header.samples)
+def _read_chunk(
+    source: Source, form: Format, place: Place, length: int, shape: tuple[int, int]
+) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
     calls, phased = np.full((*shape, 2), MISSING, np.int8), np.zeros(shape, bool)
-    form.decode(source.read(stretch.place, stretch.length), calls, phased)
+    try:
+        form.decode(source.read(place, length), calls, phased)
+    except BadCall as bad:
+        raise bad.explained(source, _open(source)[1].samples) from None
     return calls, phased
 
 
-def _numbered(declared: Iterable[str], found: Iterable[str]) -> dict[str, int]:
-    return {name: index for index, name in enumerate(dict.fromkeys(chain(declared, found)))}
-
-
-def _site_variables(form: Format, sites: Sequence[Site]) -> xr.Dataset:
-    contigs, positions, lengths, names, alleles, qualities, filters = zip(*sites, strict=True)
-    contig_index = _numbered(form.header.contigs.values(), contigs)
-    filter_index = _numbered(form.header.filters, chain.from_iterable(filters))
-    filtered = np.zeros((len(sites), len(filter_index)), bool)
-    rows = np.repeat(np.arange(len(sites)), list(map(len, filters)))
-    filtered[rows, np.array([filter_index[name] for name in chain.from_iterable(filters)], int)] = True
-    counts = np.array(list(map(len, alleles)))
-    spelled = np.full((len(sites), max(2, counts.max())), "", object)
-    spelled[np.arange(spelled.shape[1]) < counts[:, None]] = list(chain.from_iterable(alleles))
-    quality, ids = np.array(qualities, np.float32), np.array(names, object)
+def _site_variables(header: Header, stretches: list[_Stretch]) -> xr.Dataset:
+    columns = map(np.concatenate, zip(*(stretch.sites for stretch in stretches), strict=True))
+    contigs, positions, lengths, ids, alleles, filters, quality = columns
     quality.view(np.uint32)[np.isnan(quality)] = _MISSING_FLOAT
+    contig_ids = pd.Index([*header.contigs.values(), *pd.unique(contigs)], dtype=object).unique()
+
+    allele_kind, allele_lists = pd.factorize(alleles)
+    width = max(2, *(text.count(",") + 1 for text in allele_lists))
+    spelled = np.array([(text + "," * width).split(",")[:width] for text in allele_lists], object)
+
+    filter_kind, filter_lists = pd.factorize(filters)
+    failed = [text.split(";") for text in filter_lists]
+    filter_ids = list(filter(None, dict.fromkeys(chain(header.filters, *failed))))
     return variables.dataset(
-        sample_id=np.array(form.header.samples, object),
-        contig_id=np.array(list(contig_index), object),
-        filter_id=np.array(list(filter_index), object),
-        variant_contig=np.array([contig_index[name] for name in contigs], np.int32),
-        variant_position=np.array(positions, np.int64),
-        variant_length=np.array(lengths, np.int32),
+        sample_id=np.array(header.samples, object),
+        contig_id=contig_ids.to_numpy(),
+        filter_id=np.array(filter_ids, object),
+        variant_contig=contig_ids.get_indexer(pd.Index(contigs, dtype=object)).astype(np.int32),
+        variant_position=positions,
+        variant_length=lengths,
         variant_id=ids,
         variant_id_mask=ids == ".",
-        variant_allele=spelled,
+        variant_allele=spelled[allele_kind],
         variant_quality=quality,
-        variant_filter=filtered,
+        variant_filter=np.array([[name in names for name in filter_ids] for names in failed])[filter_kind],
     )
 
 
 def read_vcf(path: UPath) -> xr.Dataset:
     source = Source(path)
-    with source.open() as stream:
-        form = (bcf.Bcf if stream.peek().startswith(bcf.MAGIC) else VcfText)(str(source), stream)
+    form, header = _open(source)
+    samples = len(header.samples)
     scans = min(_MOST_SCANS, -(-source.size // _BYTES_PER_SCAN)) if form.splittable else 1
     edges = [source.size * index // scans for index in range(scans + 1)]
-    found = dask.compute(*(dask.delayed(partial(_scan, source, form), pure=False)(*span) for span in pairwise(edges)))
-    stretches, sites = (list(chain.from_iterable(lists)) for lists in zip(*found, strict=True))
-    if not sites:
+    scan = dask.delayed(partial(_scan, source, form, samples), pure=False)
+    stretches = list(chain.from_iterable(dask.compute(*(scan(*span) for span in pairwise(edges)))))
+    if not stretches:
         raise InputError(f"{path} has a header but no variants. Give a file with genotypes.")
-    readers = {(row, 0): partial(_read_chunk, source, form, stretch) for row, stretch in enumerate(stretches)}
-    chunks = [stretch.records for stretch in stretches], [len(form.header.samples)]
-    return _site_variables(form, sites).assign(lazy_calls(readers, chunks))
+    rows = [len(stretch.sites[0]) for stretch in stretches]
+    readers = {
+        (row, 0): partial(_read_chunk, source, form, place, length, (rows[row], samples))
+        for row, (place, length, _) in enumerate(stretches)
+    }
+    return _site_variables(header, stretches).assign(lazy_calls(readers, (rows, [samples])))

@@ -26,28 +26,35 @@ class Site(NamedTuple):
     position: int
     length: int
     name: str
-    alleles: list[str]
+    #: REF and each ALT with commas between, and the filters with semicolons.
+    alleles: str
+    filters: str
     quality: float
-    filters: list[str]
+
+
+class BadCall(Exception):
+    """Raised by tasks, which do not carry the samples' names."""
+
+    def __init__(self, site: Site, fault: int, sample: int) -> None:
+        self._site, self._fault, self._sample = site, fault, sample
+
+    def explained(self, source: object, samples: list[str]) -> InputError:
+        problem = _FAULTS[self._fault].format(sample=samples[self._sample])
+        return InputError(f"{source}, at {self._site.contig}:{self._site.position}: {problem}.")
 
 
 @dataclass
 class Header:
-    source: str
     samples: list[str] = field(default_factory=list)
     #: BCF refers to contigs, and to FILTER, INFO and FORMAT names, by these numbers.
     contigs: dict[int, str] = field(default_factory=dict)
     names: dict[int, str] = field(default_factory=lambda: {0: "PASS"})
     filters: list[str] = field(default_factory=lambda: ["PASS"])
 
-    def fault(self, site: Site, fault: int, sample: int) -> InputError:
-        problem = _FAULTS[fault].format(sample=self.samples[sample])
-        return InputError(f"{self.source}, at {site.contig}:{site.position}: {problem}.")
-
 
 def parse_header(source: str, lines: Iterable[bytes]) -> Header:
     """Read up to and including the `#CHROM` line."""
-    header = Header(source)
+    header = Header()
     for number, raw in enumerate(lines, 1):
         line = raw.decode("utf-8-sig", errors="replace").rstrip()
         if line.upper().startswith("#CHROM"):

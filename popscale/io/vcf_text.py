@@ -3,24 +3,28 @@
 import io
 import re
 from collections.abc import Iterator
-from typing import IO
+from dataclasses import dataclass
+from typing import IO, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from popscale.errors import InputError
-from popscale.io.vcf_header import Header, Site, parse_header
+from popscale.io.vcf_header import BadCall, Header, Site, parse_header
 from popscale.kernels.vcf import FINE, parse_genotypes
 
 _END = re.compile(rb"(?:^|;)END=(\d+)")
 
 
+@dataclass(frozen=True)
 class VcfText:
+    source: str
     #: A line break shows where a record starts, so several tasks can scan one file.
     splittable = True
 
-    def __init__(self, source: str, stream: IO[bytes]) -> None:
-        self.header: Header = parse_header(source, stream)
+    @classmethod
+    def opened(cls, source: str, stream: IO[bytes]) -> tuple[Self, Header]:
+        return cls(source), parse_header(source, stream)
 
     def records(self, stream: IO[bytes], from_start: bool) -> Iterator[bytes]:
         """Each line. One that began before the stream did belongs to an earlier task."""
@@ -40,13 +44,13 @@ class VcfText:
                 int(position),
                 int(end[1]) - int(position) + 1 if end else len(ref),
                 name.decode(),
-                [ref.decode(), *(alt.decode().split(",") if alt != b"." else ())],
+                (ref if alt == b"." else ref + b"," + alt).decode(),
+                "" if filters == b"." else filters.decode(),
                 np.nan if quality == b"." else float(quality),
-                [] if filters == b"." else filters.decode().split(";"),
             )
         except ValueError:
             raise InputError(
-                f"{self.header.source}: the line that starts {record[:40].decode(errors='replace')!r} is no VCF "
+                f"{self.source}: the line that starts {record[:40].decode(errors='replace')!r} is no VCF "
                 "record. It needs nine tab-separated columns, with numbers for POS and QUAL, and then the calls."
             ) from None
 
@@ -72,7 +76,7 @@ class VcfText:
         if fault != FINE:
             site = self.site(io.BytesIO(content[starts[line] :]).readline())
             assert site
-            raise self.header.fault(site, fault, sample)
+            raise BadCall(site, fault, sample)
 
 
 def _is_no_record(line: bytes) -> bool:
