@@ -16,6 +16,8 @@ def is_local(path: UPath) -> bool:
 
 def locate(location: Location) -> UPath:
     """An absolute path, so that it means the same on a worker, or a URL whose library is installed."""
+    if "::" in str(location) and "://" not in str(location):
+        raise OptionError(f"Cannot use {location}, because :: in a path chains file systems. Rename it.")
     try:
         path = UPath(location)
         path.fs  # noqa: B018

@@ -84,7 +84,7 @@ def require(ds: xr.Dataset, *names: str, source: str = "The dataset") -> None:
     for name in names:
         dims, kinds, meaning = VARIABLES[name]
         if name not in ds:
-            raise InputError(f"{source} has no {name} ({meaning}). Give it genotypes as popscale.read returns them.")
+            raise InputError(f"{source} has no {name} ({meaning}). Give a cohort that has it.")
         if ds[name].dims != dims or ds[name].dtype.kind not in kinds:
             raise InputError(
                 f"{source} has {name} as {ds[name].dtype} over {ds[name].dims}, not ({meaning}) over {dims}. "

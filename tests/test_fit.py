@@ -195,6 +195,26 @@ def test_which_contigs_are_fitted(cohort, name, males_homozygous, options, used)
     assert result.attrs["left_out_contigs"] == ({} if used else {name: 300})
 
 
+def test_males_are_inferred_where_no_sex_is_recorded(cohort):
+    ds = with_contig(cohort, "23", males_homozygous=True).drop_vars("sample_sex")
+    assert popscale.fit(ds, k=1).attrs["left_out_contigs"] == {"23": 300}
+
+
+def test_a_cross_keeps_its_numbered_contigs(cohort):
+    calls = cohort.call_genotype.values.copy()
+    for contig, people in enumerate(np.random.default_rng(0).random((10, 203)) < 0.25):
+        rows = calls[300 * contig : 300 * (contig + 1)]
+        rows[:, people, 1] = rows[:, people, 0]
+    assert popscale.fit(plain.dataset(calls, np.repeat(np.arange(1, 11), 300).astype(str)), k=1).variant_used.all()
+
+
+@pytest.mark.parametrize("sexes", [[MALE, FEMALE], [0]])
+def test_cnvs_show_that_their_contig_is_an_x(cohort, sexes):
+    ds = cohort.copy(deep=True).assign(sample_sex=("samples", np.resize(sexes, 203)))
+    ds.cnv_contig[-20:], ds.cnv_copy_number[-20:] = "23.0", np.resize([1, 2], 203)
+    assert popscale.fit(ds, k=1).attrs["left_out_contigs"] == {"23.0": 20}
+
+
 def test_inbred_lines_keep_their_numbered_contigs(cohort):
     ds = with_contig(cohort, "23", males_homozygous=True)
     ds.call_genotype[..., 1] = ds.call_genotype[..., 0]
@@ -224,7 +244,7 @@ def test_a_male_x_call_is_one_trial_however_it_is_written(cohort, name):
 def test_one_copy_is_normal_on_a_male_x(cohort):
     sexes = np.resize([MALE, FEMALE, 0], 203)
     ds = cohort.drop_dims("variants").isel(cnvs=[0, 1]).assign(sample_sex=("samples", sexes))
-    ds["cnv_contig"] = "cnvs", np.array(["1", "X"], object)
+    ds["cnv_contig"] = "cnvs", np.array(["2L", "X"], object)
     ds["cnv_copy_number"] = ("cnvs", "samples"), np.tile(np.where(sexes == FEMALE, 2, 1), (2, 1))
     assert popscale.fit(ds, k=1).cnv_used.values.tolist() == [True, False]
     found = popscale.fit(ds, k=1, include="X").cnv_ancestry_frequency[:, 0]

@@ -146,7 +146,7 @@ def test_bed_codes_follow_the_specification(tmp_path):
 
 def test_a_fileset_round_trips_through_chunks_in_both_directions(cohort, fileset, monkeypatch):
     monkeypatch.setattr(plink, "chunk_shape", lambda samples: (700, 64))
-    for ds in (popscale.read(fileset), popscale.read(fileset.with_suffix(".fam"), fileset)):
+    for ds in (popscale.read(fileset), popscale.read([fileset.with_suffix(".fam"), fileset.with_suffix("")])):
         np.testing.assert_array_equal(ds.call_genotype, np.sort(cohort.call_genotype))
 
 
@@ -184,7 +184,8 @@ def test_reading_computes_no_calls(fileset, tmp_path):
     def refuse(*args, **kwargs):
         raise AssertionError("computed")
 
-    popscale.convert(fileset, output=tmp_path / "a.zarr")
+    ds = popscale.read(fileset)
+    popscale.write(ds.assign(variant_position=ds.variant_position + 1), tmp_path / "a.zarr")
     with dask.config.set(scheduler=refuse):
         ds = popscale.read(fileset, tmp_path / "a.zarr", cnv=fileset.with_suffix(".cnv.tsv"))
     assert ds.call_genotype.chunks and ds.sizes["variants"] == 6000
@@ -205,6 +206,28 @@ def test_files_are_joined_by_sample_id(tmp_path):
     (tmp_path / "other.vcf").write_text(plain.vcf_text(first, ["x", "y", "z"]))
     with pytest.raises(InputError, match="shares no sample ids"):
         popscale.read(tmp_path / "chr2.vcf", tmp_path / "other.vcf")
+
+
+def test_a_later_file_supplies_sex_and_labels_but_may_not_repeat_variants(cohort, tmp_path):
+    ds = cohort.drop_dims("cnvs").assign(sample_sex=("samples", np.resize([1, 2], 203)))
+    popscale.write(ds.isel(variants=slice(100), samples=slice(50)), tmp_path / "a.zarr")
+    popscale.write(ds.isel(variants=slice(100, 200)), tmp_path / "b.zarr")
+    popscale.write(ds.isel(variants=slice(100)), tmp_path / "c.zarr")
+    joined = popscale.read(tmp_path / "a.zarr", tmp_path / "b.zarr")
+    xr.testing.assert_equal(joined[["sample_sex", "sample_label"]], ds[["sample_sex", "sample_label"]])
+    with pytest.raises(InputError, match="in an earlier input too"):
+        popscale.read(tmp_path / "a.zarr", tmp_path / "c.zarr")
+
+
+def test_a_damaged_or_lost_chunk_is_named(cohort, tmp_path):
+    popscale.write(cohort, tmp_path / "a.zarr")
+    chunk = tmp_path / "a.zarr/call_genotype/0.0.0"
+    chunk.write_bytes(chunk.read_bytes()[:1000])
+    with pytest.raises(InputError, match="call_genotype has a damaged chunk"):
+        popscale.fit(popscale.read(tmp_path / "a.zarr"), k=2)
+    chunk.unlink()
+    with pytest.raises(InputError, match="call_genotype has 0 of its 1 chunks"):
+        popscale.read(tmp_path / "a.zarr")
 
 
 def test_every_format_gives_the_same_fit(cohort, fileset, tmp_path):

@@ -46,7 +46,7 @@ def test_snps_and_cnvs_together_separate_the_populations(data, hapmap):
         folder / "hapmap3", cnv=data / "hapmap3-cnv/hm3_cnv_submission.txt", labels=folder / "labels.tsv"
     )
     result = popscale.fit(ds, k=3)
-    assert result.attrs["left_out_contigs"]["23"] == 722
+    assert result.attrs["left_out_contigs"] == {"23": 722, "26": 1}
     assert result.cnv_used.sum() == 856
     means = result.sample_ancestry.groupby(result.sample_label).mean().to_pandas()
     assert means.idxmax(axis=1)[["CEU", "MEX", "YRI"]].nunique() == 3

@@ -53,6 +53,9 @@ def test_tables_as_people_save_them(saved, how):
     [
         "007 A\nNA B\n",
         "A,007\nB,NA\n",
+        "007 M A\nNA F B\n",
+        '"id" "sex" "pop"\n"1" "007" "M" "A"\n"2" "NA" "F" "B"\n',
+        "A 007 0 0 1 -9\nB NA 0 0 2 -9\n",
         "007 007 A\nNA NA B\n",
         "FID IID sex population\nf 007 1 A\nf NA 2 B\nf other 1 C\n",
         "id\tsuper\tpop\n007\tX\tA\n007\tX\tA\nNA\tX\tB\n",
@@ -69,6 +72,22 @@ def test_the_id_and_label_columns_are_found(saved, text):
 def test_bad_labels_are_explained(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_labels(saved(text), IDS)
+
+
+def test_labels_of_several_words_between_spaces(saved):
+    text = "007 South Asian\nNA South African\ns3 Han\n"
+    assert read_labels(saved(text), IDS).tolist() == ["South Asian", "South African", "Han"]
+
+
+def test_we_read_the_labels_that_we_write(tmp_path):
+    write_table(UPath(tmp_path / "a.tsv"), {"sample_id": ["-x", "=y"], "label": ["+/+", "+/-"]})
+    assert read_labels(UPath(tmp_path / "a.tsv"), ["-x", "=y"]).tolist() == ["+/+", "+/-"]
+
+
+def test_other_columns_and_totals_are_no_calls(saved):
+    ds = read_cnv(saved(",s1,cnv_id,length,s2\n0,2,chrX:1-500,500,1\nTotal,2,,500,1\n"))
+    assert ds.sample_id.values.tolist() == ["s1", "s2"]
+    assert (ds.cnv_contig.values.tolist(), ds.cnv_copy_number.values.tolist()) == (["chrX"], [[2, 1]])
 
 
 def test_another_encoding_is_named(saved):
@@ -89,6 +108,8 @@ def test_cnvs_are_matched_by_id(saved):
         (CNV.replace("\ts3", "\t007"), "repeats the sample ids 007"),
         (CNV.replace("5000", "5 kb"), "line 3: '5 kb' is no position"),
         ("id\t007\ts3\nc1\t0\t1\n", "may mark presence"),
+        ("id\t007\ts3\nc1\t0\t0\nc2\t0\t2\n", "may mark presence or change"),
+        ("sample,chr,start,end,cn\nx,1,5,9,1\n", "one to a row"),
         ("id\tc1\tc2\n007\t2\t1\n", "Transpose"),
         (CNV.splitlines()[0], "no CNVs"),
         ("", "holds no table"),

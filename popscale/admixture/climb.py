@@ -10,9 +10,8 @@ import numpy as np
 
 from popscale.admixture.calls import LOCI, SAMPLES, Calls
 from popscale.admixture.ridge import best_mixing, into_box, into_simplex, mix
-from popscale.kernels.likelihood import Floats
+from popscale.kernels.likelihood import Doubles, Floats
 from popscale.kernels.newton import VALUE
-from popscale.kernels.ridge import Doubles
 
 # The ridge's model treats each bound alone, so it overshoots. Its share shrinks when moves reverse or fail.
 _MOST_TRUST = 0.8

@@ -12,8 +12,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from popscale import variables
+from popscale.admixture import sex
 from popscale.admixture.calls import LOCI, SAMPLES, Calls, Loci
-from popscale.admixture.contigs import ContigRules, find_sex_linked
+from popscale.admixture.contigs import ContigRules
 from popscale.engine.executor import Executor
 from popscale.errors import InputError, some
 from popscale.io.lazy import chunk_shape
@@ -70,14 +71,21 @@ def _differs_from_normal(
     return np.where((copies < 0) | unsure, MISSING, copies != 2 - haploid).astype(np.int8)[..., None]
 
 
-def _loci(ds: xr.Dataset, kind: str, index: NDArray[np.integer], names: list[str], rules: ContigRules) -> Loci:
+def _loci(
+    ds: xr.Dataset, kind: str, index: NDArray[np.integer], names: list[str], rules: ContigRules, sexes: NDArray[np.int8]
+) -> Loci:
     used = np.array([rules.is_used(name) for name in names], bool)[index]
     haploid_sexes = np.array([rules.haploid_sexes(name) or 0 for name in names], np.uint8)[index]
     if kind == "variant":
         return Loci(_lazy(ds.call_genotype), used, haploid_sexes)
-    operands = _lazy(ds.cnv_copy_number), "ls", da.from_array(haploid_sexes), "l", da.from_array(_sexes(ds)), "s"
+    operands = _lazy(ds.cnv_copy_number), "ls", da.from_array(haploid_sexes), "l", da.from_array(sexes), "s"
     present = da.blockwise(_differs_from_normal, "lsp", *operands, new_axes={"p": 1}, meta=np.empty((0, 0, 0), np.int8))
     return Loci(present, used, np.zeros_like(haploid_sexes))
+
+
+def _frequencies(calls: Calls) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    trials, alt = (calls.product(LOCI, coding, np.ones((calls.samples, 1)))[:, 0] for coding in ((2, 2, 2), (0, 1, 2)))
+    return trials, np.divide(alt, trials, out=np.full_like(alt, 0.5), where=trials > 0)
 
 
 def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[str]) -> Cohort:
@@ -86,19 +94,31 @@ def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[st
     rules = ContigRules.of(dict.fromkeys(name for _, names in contigs.values() for name in names), **choices)
 
     def pack() -> tuple[dict[str, NDArray[np.bool_]], Calls]:
-        sources = {kind: _loci(ds, kind, *contigs[kind], rules) for kind in contigs}
+        sources = {kind: _loci(ds, kind, *contigs[kind], rules, sexes) for kind in contigs}
         if not any(source.used.any() for source in sources.values()):
             raise InputError("No locus lies on an autosome. To fit the other contigs, name them with --include.")
         return {kind: source.used for kind, source in sources.items()}, Calls(executor, list(sources.values()), sexes)
 
     used, calls = pack()
-    if "variant" in used and used["variant"].any():
-        index, names = contigs["variant"]
-        if found := find_sex_linked(calls, index[used["variant"]], names, sexes, rules):
-            log.info("Males have no heterozygotes on contig %s, so it is no autosome", some(found, 10))
-            rules = rules.with_sex_linked(found)
-            del calls  # Never hold the calls twice.
-            used, calls = pack()
+    trials, frequency = _frequencies(calls)
+    found: dict[str, int] = {}
+    for kind, (index, names) in contigs.items():
+        numbers = np.array([rules.undecided_number(name) for name in names])
+        if not numbers[index].any():
+            continue
+        if kind == "variant":
+            numbering = sex.Numbering(index[used[kind]], numbers)
+            sexes = sex.with_inferred_males(calls, frequency, numbering, sexes)
+            shown = sex.by_haploid_calls(calls, numbering) | sex.by_heterozygotes(calls, frequency, numbering, sexes)
+        else:
+            shown = sex.by_copy_numbers(ds.cnv_copy_number, sex.Numbering(index, numbers), sexes)
+        found = {names[contig]: haploid_sexes for contig, haploid_sexes in shown.items()} | found
+    if found:
+        log.info("Numbered contigs that are no autosomes, since males have one copy: %s", some(found, 10))
+        rules = rules.with_found(found)
+        del calls  # Never hold the calls twice.
+        used, calls = pack()
+        trials, frequency = _frequencies(calls)
 
     left_out: Counter[str] = Counter()
     for kind, (index, names) in contigs.items():
@@ -107,8 +127,6 @@ def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[st
         counts = some((f"{name}: {count:,}" for name, count in left_out.items()), 10)
         log.info("Left out %d sex-linked or mitochondrial loci (%s). See --include", left_out.total(), counts)
 
-    everyone = np.ones((calls.samples, 1))
-    trials, alt = (calls.product(LOCI, coding, everyone)[:, 0] for coding in ((2, 2, 2), (0, 1, 2)))
     called = calls.product(SAMPLES, (1, 1, 1), np.ones((calls.loci, 1)))[:, 0] > 0
     if not called.any():
         raise InputError("Every call is missing. Give genotypes, which in a VCF means the GT field.")
@@ -116,5 +134,4 @@ def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[st
         log.warning(
             "Samples with no calls, and so no estimate: %d (%s)", (~called).sum(), some(ds.sample_id.values[~called])
         )
-    frequency = np.divide(alt, trials, out=np.full_like(alt, 0.5), where=trials > 0)
     return Cohort(calls, used, dict(left_out), trials, frequency, called)

@@ -9,8 +9,7 @@ from popscale import progress
 from popscale.admixture.calls import LOCI, SAMPLES
 from popscale.admixture.cohort import Cohort
 from popscale.engine.checkpoint import Checkpoints
-
-Doubles = NDArray[np.float64]
+from popscale.kernels.likelihood import Doubles
 
 _SPARE_COMPONENTS = 6
 _ROUNDS = 5

@@ -16,12 +16,11 @@ from popscale import progress, variables
 from popscale.admixture.ancestries import hudson_fst, order_like
 from popscale.admixture.climb import Climb, advance
 from popscale.admixture.cohort import Cohort, load_cohort
-from popscale.admixture.components import Doubles
 from popscale.admixture.start import Starts
 from popscale.engine.checkpoint import Checkpoints
 from popscale.engine.executor import open_executor
 from popscale.errors import OptionError
-from popscale.kernels.likelihood import Floats
+from popscale.kernels.likelihood import Doubles, Floats
 from popscale.paths import Location, is_local, locate
 from popscale.version import __version__
 
@@ -210,7 +209,7 @@ def fit(
     For one K, a dataset with `sample_ancestry` and the other result variables. For several, a tree with each
     result at `k/K` and what they share at the root.
     """
-    ks, settings = _parse_ks(k), _Settings(seed, runs, max_iterations)
+    ks, settings = _parse_ks(k), _Settings(int(seed), runs and int(runs), int(max_iterations))
     for name, value, lowest, highest in (
         ("--runs", 1 if runs is None else runs, 1, MOST_RUNS),
         ("--seed", seed, 0, 2**63),
@@ -244,7 +243,8 @@ def fit(
         name for name, array in kept.items() if name in results[ks[0]] or set(array.dims) & set(variables.FIT_DIMS)
     ]
     shared = kept.drop_vars(earlier_fit).assign_attrs(attrs)
-    if k.strip().isdecimal() if isinstance(k, str) else not isinstance(k, Iterable):
+    if str(k).strip().isdecimal():
         return shared.assign(results[ks[0]])
-    groups = {f"k/{each}": result.assign(ds[["sample_id"]]) for each, result in results.items()}
+    people = ds[[name for name in ("sample_id", "sample_label") if name in ds]]
+    groups = {f"k/{each}": result.assign(people).assign_attrs(attrs) for each, result in results.items()}
     return xr.DataTree.from_dict({"/": shared, **groups})

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from popscale.kernels.likelihood import Floats
+from popscale.kernels.likelihood import Doubles, Floats
 from popscale.kernels.newton import BOUND, OVERSHOOT, VALUE
-from popscale.kernels.ridge import Doubles, bound_cost, steps_as_tiles
+from popscale.kernels.ridge import bound_cost, steps_as_tiles
 
 _NEWTON_STEPS = 3
 _LONGEST_STEP = 0.3

@@ -4,10 +4,10 @@ import numpy as np
 
 from popscale.admixture.calls import LOCI
 from popscale.admixture.cohort import Cohort
-from popscale.admixture.components import Doubles, centred_coding, principal_components
+from popscale.admixture.components import centred_coding, principal_components
 from popscale.admixture.ridge import into_box, into_simplex
 from popscale.engine.checkpoint import Checkpoints
-from popscale.kernels.likelihood import Floats
+from popscale.kernels.likelihood import Doubles, Floats
 
 # A component's likelihood follows its eigenvalue only to about this factor, so closer ones are rivals.
 _RIVALRY = 1.12

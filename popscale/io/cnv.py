@@ -24,7 +24,10 @@ _ANNOTATIONS = {
     "cnv_contig": re.compile(r"chr|chrom|chromosome|contig|seqnames"),
     "cnv_start": re.compile(r"(chrom)?(start|begin)(_?(pos|position|bp))?"),
     "cnv_end": re.compile(r"(chrom)?(end|stop)(_?(pos|position|bp))?"),
+    "copy_number": re.compile(r"cn|copy_?(number|num)"),
+    "unused": re.compile(r"(cnv_?|sv_?)?(length|len|size|width|type|genes?|strand|freq|frequency|af|notes?|comments?)"),
 }
+_VARIABLES = ("cnv_id", "cnv_contig", "cnv_start", "cnv_end")
 _NO_CALL = {"", ".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-1", "-9"}
 _MOST_COPIES = 127
 _MOST_TITLE_ROWS = 20
@@ -35,9 +38,9 @@ def _copy_number(cell: str) -> int:
     if cell.lower() in _NO_CALL:
         return MISSING
     whole = re.fullmatch(r"\+?([0-9]{1,6})([.,]0*)?", cell)
-    if not whole:
+    if not whole or int(whole[1]) > _MOST_COPIES:
         raise ValueError(cell)
-    return min(int(whole[1]), _MOST_COPIES)
+    return int(whole[1])
 
 
 def _annotation(cell: str) -> str | None:
@@ -46,10 +49,15 @@ def _annotation(cell: str) -> str | None:
     return next((name for name, pattern in _ANNOTATIONS.items() if pattern.fullmatch(plain)), None)
 
 
-def _annotation_columns(header: Sequence[str]) -> dict[str, int]:
-    """Which columns describe the CNV. The first is its name unless its header says otherwise."""
-    columns = {name: column for column, cell in reversed(list(enumerate(header))) if (name := _annotation(cell))}
-    return columns if 0 in columns.values() else columns | {"cnv_id": 0}
+def _columns(path: UPath, header: Row, wanted: set[str]) -> tuple[dict[str, int], list[int]]:
+    """The columns that describe the CNV, and those of samples. If none is named as the id, the first is."""
+    kinds = [None if cell in wanted else _annotation(cell) for cell in header.cells]
+    if "copy_number" in kinds:
+        raise InputError(f"{path}, line {header.line}: this lists calls one to a row. Give a column for each sample.")
+    if "cnv_id" not in kinds and not kinds[0] and header.cells[0] not in wanted:
+        kinds[0] = "cnv_id"
+    annotations = {kind: kinds.index(kind) for kind in _VARIABLES if kind in kinds}
+    return annotations, [column for column, cell in enumerate(header.cells) if cell and not kinds[column]]
 
 
 def _find_header(path: UPath, rows: Iterator[Row], wanted: set[str]) -> tuple[Row, Iterator[Row]]:
@@ -80,9 +88,8 @@ def _position(path: UPath, row: Row, column: int) -> int:
 
 def read_cnv(path: UPath, sample_ids: Sequence[str] | None = None) -> xr.Dataset:
     """The table's CNVs for `sample_ids`, missing for those that it lacks, or for all its samples."""
-    (_, header), rows = _find_header(path, read_rows(path), set(sample_ids or ()))
-    annotations = _annotation_columns(header)
-    columns = [column for column, name in enumerate(header) if column and name and not _annotation(name)]
+    header_row, rows = _find_header(path, read_rows(path), set(sample_ids or ()))
+    header, (annotations, columns) = header_row.cells, _columns(path, header_row, set(sample_ids or ()))
     names = [header[column] for column in columns]
     if not names:
         raise InputError(f"{path} has no sample columns. Give one column of copy numbers per sample.")
@@ -90,10 +97,10 @@ def read_cnv(path: UPath, sample_ids: Sequence[str] | None = None) -> xr.Dataset
     positions = positions_in(names, path, sample_ids, "the genotypes")
     used = [columns[position] for position in positions if position >= 0]
 
-    described: dict[str, list[str | int]] = {name: [] for name in _ANNOTATIONS}
+    described: dict[str, list[str | int]] = {name: [] for name in _VARIABLES}
     numbers = []
     for row in rows:
-        if row.cells == header or row.cells[0].startswith("#"):
+        if row.cells == header or row.cells[0].startswith("#") or row.cells[0].lower() in ("total", "sum", "mean"):
             continue
         if len(row.cells) <= max(columns[-1], *annotations.values()) or any(row.cells[len(header) :]):
             raise InputError(
@@ -106,10 +113,12 @@ def read_cnv(path: UPath, sample_ids: Sequence[str] | None = None) -> xr.Dataset
             sample = next(header[column] for column in used if row.cells[column] == error.args[0])
             raise InputError(
                 f"{path}, line {row.line}, column {sample}: {error.args[0]!r} is no copy number. "
-                "Give a whole number, with 2 for normal, or NA."
+                f"Give a whole number up to {_MOST_COPIES}, with 2 for normal, or NA."
             ) from None
-        for name in ("cnv_id", "cnv_contig"):
-            described[name].append(row.cells[annotations[name]] if name in annotations else "")
+        cnv, contig = (row.cells[annotations[name]] if name in annotations else "" for name in ("cnv_id", "cnv_contig"))
+        region = re.fullmatch(r"(\w+):[\d,]+-[\d,]+", cnv)
+        described["cnv_id"].append(cnv)
+        described["cnv_contig"].append(contig or (region[1] if region else ""))
         for name in ("cnv_start", "cnv_end"):
             described[name].append(_position(path, row, annotations[name]) if name in annotations else 0)
     if not numbers:
@@ -117,8 +126,11 @@ def read_cnv(path: UPath, sample_ids: Sequence[str] | None = None) -> xr.Dataset
 
     copy_numbers = np.full((len(numbers), len(sample_ids)), MISSING, np.int8)
     copy_numbers[:, positions >= 0] = numbers
-    if copy_numbers.max() < 2:
-        raise InputError(f"{path} has no copy number above 1, so it may mark presence. Give copies, with 2 for normal.")
+    if copy_numbers.max() < 2 or (copy_numbers == 0).sum() > (copy_numbers > 0).sum():
+        raise InputError(
+            f"{path} has mostly 0s or nothing above 1, so it may mark presence or change. "
+            "Give copies, with 2 for normal."
+        )
     if absent := [name for name, position in zip(sample_ids, positions, strict=True) if position < 0]:
         log.warning("Samples not in %s, whose CNVs count as missing: %d (%s)", path.name, len(absent), some(absent))
     if len(used) < len(names):

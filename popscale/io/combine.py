@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import chain
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from popscale import variables
@@ -37,6 +38,21 @@ def _widened(ds: xr.Dataset, dim: str, have: object, want: object, fill: Mapping
     return ds.assign_coords({dim: have}).reindex({dim: want}, fill_value=fill, copy=False).drop_vars(dim)
 
 
+def _refuse_repeats(parts: Mapping[str, xr.Dataset]) -> None:
+    """Files of the same variants are copies or batches of samples, and joining them would count each twice."""
+    seen = np.empty(0, np.uint64)
+    for name, ds in parts.items():
+        places = {column: ds[column].values for column in ("variant_position", "variant_id") if column in ds}
+        sites = pd.DataFrame({"contig": ds.contig_id.values[ds.variant_contig.values], **places})
+        keys = pd.util.hash_pandas_object(sites, index=False)
+        if places and keys.isin(seen).mean() > 0.5:
+            raise InputError(
+                f"Most variants of {name} are in an earlier input too. Give each variant once, and merge batches of "
+                "samples first, as bcftools merge does."
+            )
+        seen = np.append(seen, keys)
+
+
 def combine(parts: Mapping[str, xr.Dataset]) -> xr.Dataset:
     """Join variants in the order given, and match samples by id. A sample that a file lacks is missing there."""
     (first_name, first), *others = parts.items()
@@ -45,6 +61,7 @@ def combine(parts: Mapping[str, xr.Dataset]) -> xr.Dataset:
     for name, ds in parts.items():
         variables.require(ds, "call_genotype", source=name)
         positions_in(ds.sample_id.values, name, first.sample_id.values, first_name)
+    _refuse_repeats(parts)
     labels = {dim: _union(parts, name) for dim, name in _NAMED.items() if all(name in ds for ds in parts.values())}
     contigs = {contig: index for index, contig in enumerate(_union(parts, "contig_id"))}
     shared = [
@@ -72,6 +89,9 @@ def combine(parts: Mapping[str, xr.Dataset]) -> xr.Dataset:
 
     joined = xr.concat([part[shared] for part in aligned], "variants", data_vars="all", combine_attrs="drop")
     for part in reversed(aligned):
-        joined.update(part.drop_vars(shared))
+        rest = part.drop_vars(shared)
+        for name in set(_PER_SAMPLE) & set(rest) & set(joined):
+            rest[name] = rest[name].where(rest[name] != _ABSENT[name], joined[name])
+        joined.update(rest)
     named = {_NAMED[dim]: np.array(values, object) for dim, values in labels.items()}
     return joined.assign(variables.dataset(contig_id=np.array(list(contigs), object), **named))

@@ -5,6 +5,7 @@ import xarray as xr
 from upath import UPath
 
 from popscale import variables
+from popscale.errors import OptionError
 from popscale.io import plink
 from popscale.io.cnv import write_cnv
 from popscale.io.read import read
@@ -57,15 +58,22 @@ def _write_fileset(ds: xr.Dataset, prefix: UPath) -> None:
             write_bytes(with_extension(prefix, f".truth{extension}"), fixed_point(truth.values, " "))
 
 
+def _new_target(path: Location) -> UPath:
+    target = locate(path)
+    if target.suffix in (".vcf", ".gz", ".bgz", ".bcf", ".pgen", ".bgen", ".ped", ".bim", ".fam"):
+        raise OptionError(f"Cannot write {target.name}. End the name in .zarr for a store, or .bed for PLINK 1.")
+    refuse_existing(target)
+    return target
+
+
 def write(ds: xr.Dataset, path: Location) -> None:
     """Stream a dataset to a new VCF Zarr store or, if `path` ends in `.bed`, to a new PLINK fileset.
 
     Beside a fileset go `.cnv.tsv`, `.labels.tsv`, `.truth.Q` and `.truth.P`, if the dataset has those.
     Nothing appears at `path` until all is written, and nothing that is there is replaced.
     """
-    target = locate(path)
+    target = _new_target(path)
     variables.require(ds, "sample_id")
-    refuse_existing(target)
     with staged(target.parent, replace=False) as staging:
         if target.suffix == ".bed":
             _write_fileset(ds, staging / target.stem)
@@ -75,5 +83,5 @@ def write(ds: xr.Dataset, path: Location) -> None:
 
 def convert(*inputs: Location, output: Location, cnv: Location | None = None, labels: Location | None = None) -> None:
     """`read` the inputs and `write` them to `output`."""
-    refuse_existing(locate(output))
+    _new_target(output)
     write(read(*inputs, cnv=cnv, labels=labels), output)

@@ -16,20 +16,44 @@ from popscale.io.tables import Row, read_rows
 log = logging.getLogger(__name__)
 
 # Best first.
-_LABEL_HEADERS = ("label", "population", "pop", "populationcode", "group", "breed", "species", "cluster")
+_LABEL_HEADERS = (
+    *("label", "population", "pop", "populationcode", "group", "breed", "species", "cluster", "ancestry"),
+    *("superpop", "superpopulation", "region"),
+)
+_SEX_CODES = {"m", "f", "u", "male", "female", "unknown", "0", "1", "2", "-9", "na", ""}
+
+
+def _cell(row: Row, column: int) -> str:
+    return row.cells[column] if column < len(row.cells) else ""
 
 
 def _label_column(path: UPath, above: Sequence[Row], rows: Sequence[Row], id_column: int) -> int:
-    """The column that a header names as the label, or else the filled one next to the ids."""
+    """The column that a header names as the label, or else the nearest to the ids that could be one."""
+    width = min(len(row.cells) for row in rows)
     for header in reversed(above):
         names = [re.sub("[^a-z]", "", cell.lower()) for cell in header.cells]
+        # R writes no name above its row numbers.
+        names = [""] * (id_column == 1 and len(names) == width - 1) + names
         for name in _LABEL_HEADERS:
             if name in names and names.index(name) != id_column:
                 return names.index(name)
     filled = {column for row in rows for column, cell in enumerate(row.cells) if cell} - {id_column}
     if not filled:
         raise InputError(f"{path}, line {rows[0].line}: there is an id but no label. Give two columns: id and label.")
-    return min(filled, key=lambda column: (column < id_column, abs(column - id_column)))
+
+    def unlikeliness(column: int) -> tuple[bool, bool, int]:
+        values = {_cell(row, column).lower() for row in rows}
+        return values <= _SEX_CODES, column < id_column, abs(column - id_column)
+
+    return min(filled, key=unlikeliness)
+
+
+def _joining_words(above: Sequence[Row], rows: list[Row]) -> list[Row]:
+    """Between spaces, a label such as Han Chinese reads as two cells. Uneven rows or a two-cell header show that."""
+    widths = {len(row.cells) for row in rows}
+    if rows[0].separator == " " and (len(above[-1].cells) == 2 if above else len(widths) > 1):
+        return [row._replace(cells=[row.cells[0], " ".join(row.cells[1:])]) for row in rows]
+    return rows
 
 
 def read_labels(path: UPath, sample_ids: Sequence[str]) -> NDArray[np.object_]:
@@ -44,16 +68,18 @@ def read_labels(path: UPath, sample_ids: Sequence[str]) -> NDArray[np.object_]:
     # Of PLINK's FID and IID, which are often equal, take the second.
     id_column = max(matches, key=lambda column: (matches[column], column))
     listed = [row for row in rows if len(row.cells) > id_column and row.cells[id_column] in known]
-    label_column = _label_column(path, rows[: rows.index(listed[0])], listed, id_column)
+    above = rows[: rows.index(listed[0])]
+    listed = _joining_words(above, listed) if id_column == 0 else listed
+    label_column = _label_column(path, above, listed, id_column)
 
     labels: dict[str, str] = {}
-    for line, cells in listed:
-        label = cells[label_column] if label_column < len(cells) else ""
-        if labels.setdefault(cells[id_column], label) != label:
+    for row in listed:
+        name, label = row.cells[id_column], _cell(row, label_column)
+        if labels.setdefault(name, label) != label:
             raise InputError(
-                f"{path}, line {line}: {cells[id_column]} is {label!r} here and {labels[cells[id_column]]!r} above. "
-                "Keep one of them."
+                f"{path}, line {row.line}: {name} is {label!r} here and {labels[name]!r} above. Keep one of them."
             )
+    log.info("Labels from column %d of %s: %s", label_column + 1, path.name, some(dict.fromkeys(labels.values()), 6))
     if unlabelled := [name for name in sample_ids if not labels.get(name)]:
         log.warning("Samples with no label in %s: %d (%s)", path.name, len(unlabelled), some(unlabelled))
     return np.array([labels.get(name, "") for name in sample_ids], object)

@@ -117,14 +117,18 @@ def _check_bed(bed: UPath, bim: UPath, fam: UPath, variants: int, samples: int) 
             f"{bed} has {size:,} bytes of calls, but the {variants:,} variants of {bim.name} and {samples:,} samples "
             f"of {fam.name} need {variants * row_bytes:,}. {cause}. Copy all three files again from one run of PLINK."
         )
-    # Four samples share a byte, so the size cannot show a .fam that is a line or two off. The last byte can.
-    rows = slice(0, min(variants, 500))
-    codes = _CODES_OF_BYTE[_read_codes(bed, row_bytes, rows, slice(max(0, row_bytes - 2), row_bytes))].reshape(
-        rows.stop, -1
-    )
-    spare, blank = 4 * row_bytes - samples, np.count_nonzero(codes, axis=0) == 0
-    too_few = spare and np.ptp(codes[:, -spare:], axis=0).any()
-    too_many = rows.stop >= 200 and samples > 4 and samples % 4 != 1 and blank[-spare - 1] and not blank[:4].any()
+
+
+def _check_last_byte(bed: UPath, fam: UPath, variants: int, samples: int) -> None:
+    """Four samples share a byte, so the size cannot show a `.fam` that is a line or two off. The padding can."""
+    row_bytes, rows = -(-samples // 4), min(variants, 500)
+    tail = _read_codes(bed, row_bytes, slice(0, rows), slice(max(0, row_bytes - 2), row_bytes))
+    codes = _CODES_OF_BYTE[tail].reshape(rows, -1)
+    calls, padding = np.split(codes, [codes.shape[1] - (4 * row_bytes - samples)], axis=1)
+    too_few = np.ptp(padding, axis=0).any()
+    is_blank = np.count_nonzero(calls, axis=0) == 0
+    # A byte's first sample cannot be padding, and a blank one proves little beside other blank ones.
+    too_many = rows >= 200 and samples > 4 and samples % 4 != 1 and is_blank[-1] and not is_blank[:4].any()
     if too_few or too_many:
         raise InputError(
             f"{fam} lists {samples:,} samples, but {bed.name} holds calls for {'more' if too_few else 'fewer'}. "
@@ -137,6 +141,7 @@ def read_plink(prefix: UPath) -> xr.Dataset:
     ds = _read_bim(bim).assign(_read_fam(fam))
     shape = ds.sizes["variants"], ds.sizes["samples"]
     _check_bed(bed, bim, fam, *shape)
+    _check_last_byte(bed, fam, *shape)
     chunks = normalize_chunks(chunk_shape(shape[1]), shape)
     readers = {
         (row, column): partial(_read_chunk, bed, -(-shape[1] // 4), variants, samples)
@@ -169,14 +174,14 @@ def _bed_batches(ds: xr.Dataset) -> Iterator[bytes]:
 
 
 def write_plink(ds: xr.Dataset, prefix: UPath) -> None:
-    variables.require(ds, "call_genotype", "sample_id", "variant_id", "variant_allele", "variant_position")
+    variables.require(ds, "call_genotype", "sample_id", "variant_allele", "variant_position")
     alleles = ds.variant_allele.values.astype(str)
     if ds.sizes["ploidy"] > 2 or (alleles[:, 2:] != "").any():
         raise InputError("PLINK 1 cannot hold polyploid calls or a third allele. Write a Zarr store instead.")
     ref, alt = np.where(alleles[:, :2] == "", "0", alleles[:, :2]).T
-    ids = ds.sample_id.values
+    ids, names = ds.sample_id.values, ds.variant_id.values if "variant_id" in ds else ["."] * len(ref)
     sexes = ds.sample_sex.values.clip(0) if "sample_sex" in ds else [UNKNOWN_SEX] * len(ids)
-    sites = ds.contig_id.values[ds.variant_contig.values], ds.variant_id.values, ds.variant_position.values, alt, ref
+    sites = ds.contig_id.values[ds.variant_contig.values], names, ds.variant_position.values, alt, ref
     bim = "".join("{}\t{}\t0\t{}\t{}\t{}\n".format(*site) for site in zip(*sites, strict=True))
     fam = "".join(f"{name}\t{name}\t0\t0\t{sex}\t-9\n" for name, sex in zip(ids, sexes, strict=True))
     for extension, batches in zip(EXTENSIONS, (_bed_batches(ds), [bim.encode()], [fam.encode()]), strict=True):

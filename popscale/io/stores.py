@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import dask.array as da
@@ -39,11 +40,37 @@ def holds_results(path: UPath) -> bool:
     return attributes.is_file() and RESULT_FORMAT in json.loads(attributes.read_text())
 
 
-def _chunked(array: xr.Variable) -> xr.Variable:
+@dataclass(frozen=True)
+class _Stored:
+    """A stored array, whose damaged chunks are named."""
+
+    path: UPath
+    array: xr.Variable
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    ndim: int
+
+    def __getitem__(self, key: Any) -> NDArray[Any]:
+        try:
+            return self.array[key].values
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"{self.path} has a damaged chunk ({error}). Copy or convert the store again.") from None
+
+
+def _lazy(path: UPath, array: xr.Variable) -> xr.Variable:
     """Whole stored chunks, joined along the first axis while they are small."""
     first, *rest = array.encoding["chunks"]
-    calls = first * min(rest[0], array.shape[1])
-    return array.chunk(dict(zip(array.dims, (first * max(1, CHUNK_CALLS // max(1, calls)), *rest), strict=True)))
+    chunks = first * max(1, CHUNK_CALLS // max(1, first * min(rest[0], array.shape[1]))), *rest
+    stored, meta = _Stored(path, array, array.shape, array.dtype, array.ndim), np.empty((0,) * array.ndim, array.dtype)
+    return array.copy(data=da.from_array(stored, chunks, name=False, fancy=False, meta=meta))
+
+
+def _refuse_lost_chunks(path: UPath) -> None:
+    """Zarr reads an absent chunk as zeros. Other writers leave such chunks out, but we never do."""
+    array = zarr.open_array(**_address(path), mode="r")
+    found = sum(not name.rpartition("/")[2].startswith(".") for name in path.fs.find(path.path))
+    if found < array.nchunks:
+        raise InputError(f"{path} has {found:,} of its {array.nchunks:,} chunks. Copy or convert the store again.")
 
 
 def _plain(values: NDArray[Any]) -> NDArray[Any]:
@@ -60,7 +87,7 @@ def read_store(path: UPath) -> xr.Dataset:
         )
         for name, array in list(ds.data_vars.variables.items()):
             if array.ndim > 1 and array.dims[1] == "samples":
-                ds[name] = _chunked(array)
+                ds[name] = _lazy(path / str(name), array)
             elif name in variables.VARIABLES:
                 ds[name] = array.dims, _plain(array.values)
     except (KeyError, RuntimeError, ValueError) as error:
@@ -73,6 +100,9 @@ def read_store(path: UPath) -> xr.Dataset:
         else ("call_genotype", "variant_contig", "contig_id")
     )
     variables.require(ds, "sample_id", *needed, source=str(path))
+    if str(ds.attrs.get("source")).startswith("popscale"):
+        for name in set(ds) & set(variables.VARIABLES):
+            _refuse_lost_chunks(path / str(name))
     return ds.drop_encoding()
 
 

@@ -1,7 +1,9 @@
 """Text tables: reading them as people save them, and writing them for programs and spreadsheets."""
 
 import csv
+import gzip
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -21,17 +23,20 @@ _FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)")
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    separator: str
 
 
 def read_lines(path: UPath) -> Iterator[tuple[int, str]]:
     """The numbered lines of a UTF-8 file, gzipped if its name says so, without the blank ones."""
     try:
-        with path.fs.open(path.path, "rt", compression="infer", encoding="utf-8-sig") as file:
+        with path.fs.open(
+            path.path, "rt", compression="gzip" if path.suffix == ".gz" else None, encoding="utf-8-sig"
+        ) as file:
             yield from ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
     except UnicodeDecodeError:
         raise InputError(f'{path} is not UTF-8 text. Save it again as UTF-8 ("CSV UTF-8" in a spreadsheet).') from None
-    except EOFError:
-        raise InputError(f"{path} is cut short. Copy or download it again.") from None
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise InputError(f"{path} is cut short or not gzipped. Copy it again, or take .gz off its name.") from None
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -61,7 +66,7 @@ def read_rows(path: UPath) -> Iterator[Row]:
             filled = len(cells) - cells.count("")
             started |= filled > 1
             if started and filled:
-                yield Row(number, cells)
+                yield Row(number, list(map(_from_text, cells)) if "'" in line else cells, separator)
 
 
 def fixed_point(values: NDArray[Any], separator: str) -> Iterator[bytes]:
@@ -87,6 +92,11 @@ def _as_text(cell: str) -> str:
     """Quote a cell that holds a separator, and stop a spreadsheet from running one that reads as a formula."""
     cell = "'" + cell if _FORMULA.match(cell) else cell
     return '"' + cell.replace('"', '""') + '"' if re.search(r'["\t\r\n]', cell) else cell
+
+
+def _from_text(cell: str) -> str:
+    """Undo the mark that `_as_text` puts before a formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 
 def _column(values: Sequence[Any] | NDArray[Any]) -> list[str]:

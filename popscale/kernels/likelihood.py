@@ -16,6 +16,7 @@ from popscale.kernels.jit import device, kernel
 from popscale.kernels.simd import LANES, Vector, load, load_bits, scratch, splat, split_exponent, store, where
 
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
 
 
 @device
@@ -127,7 +128,7 @@ def _fill_design(design: Floats, other: Floats) -> None:
 
 
 @kernel
-def derivatives(words: Words, by_sample: bool, own: Floats, other: Floats) -> tuple[Floats, NDArray[np.float64]]:
+def derivatives(words: Words, by_sample: bool, own: Floats, other: Floats) -> tuple[Floats, Doubles]:
     """For each own row: its gradient and minus its Hessian (tiled), and its log-likelihood.
 
     A sample's derivatives hold for steps that sum to zero, which are all that it can take.

@@ -1,15 +1,12 @@
 """What the bounds cost along the ridge. `popscale.admixture.ridge` explains the move."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from popscale.kernels.calls import TILE
 from popscale.kernels.jit import device, kernel
 from popscale.kernels.likelihood import Floats
 from popscale.kernels.newton import BOUND, OVERSHOOT, STIFFNESS, VALUE
 from popscale.kernels.simd import LANES, Vector, load, scratch, splat, store, where
-
-Doubles = NDArray[np.float64]
 
 
 @kernel

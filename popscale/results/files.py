@@ -24,7 +24,7 @@ _CHUNKS = dict.fromkeys(("variants", "samples", "cnvs"), 2**18) | {"runs": 1}
 def _by_k(result: xr.Dataset | xr.DataTree) -> dict[int, xr.Dataset]:
     """For each K, the estimates and annotations of the loci that were used. No genotypes."""
     if isinstance(result, xr.DataTree):
-        fits = [result.to_dataset().assign(child.to_dataset()) for child in result["k"].children.values()]
+        fits = [result.root.to_dataset().assign(node.to_dataset()) for node in result.leaves]
     else:
         fits = [result]
     by_k = {}
@@ -33,7 +33,7 @@ def _by_k(result: xr.Dataset | xr.DataTree) -> dict[int, xr.Dataset]:
         estimates = [name for name, array in fit.variables.items() if set(array.dims) & set(variables.FIT_DIMS)]
         kept = fit[[name for name in (*variables.ANNOTATIONS, "log_likelihood", *estimates) if name in fit]]
         rows = {f"{kind}s": fit[f"{kind}_used"].values for kind in ("variant", "cnv") if f"{kind}_used" in fit}
-        kept.attrs = {"inputs": fit.attrs.get("inputs", []), **{name: fit.attrs[name] for name in _PROVENANCE}}
+        kept.attrs = {"inputs": fit.attrs.get("inputs", []), **{name: fit.attrs.get(name, {}) for name in _PROVENANCE}}
         by_k[fit.sizes["ancestries"]] = kept.isel(rows).compute()
     return dict(sorted(by_k.items()))
 

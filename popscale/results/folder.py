@@ -1,6 +1,7 @@
 """The folder that one run is aimed at: checked before the work starts, and written when it is done."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,11 +9,31 @@ from contextlib import contextmanager, suppress
 import xarray as xr
 from upath import UPath
 
-from popscale.errors import OptionError, ResourceError
+from popscale.errors import OptionError, ResourceError, some
 from popscale.io.staging import remove, staged
 from popscale.io.stores import holds_results
 from popscale.paths import Location, locate
 from popscale.results.files import REPORT, STORE, write_files
+
+log = logging.getLogger(__name__)
+
+# Names that a user might have used too, and how our files of those names begin.
+_OUR_OPENINGS = {
+    "variants.tsv": rb"contig(\tposition)?(\tid)?(\tref\talt)?\n",
+    "cnv_loci.tsv": rb"(contig|start|end|id|\t)*\n",
+    "summary.json": rb'{\s*"format_version": \d+,\s*"popscale_version"',
+    REPORT: rb'(?s).*name="generator" content="popscale"',
+}
+
+
+def _is_someone_elses(path: UPath) -> bool:
+    # Another run may be replacing it just now.
+    with suppress(FileNotFoundError):
+        if path.name == STORE:
+            return path.exists() and not holds_results(path)
+        with path.open("rb") as file:
+            return not re.match(_OUR_OPENINGS[path.name], file.read(300))
+    return False
 
 
 class ResultFolder:
@@ -22,8 +43,9 @@ class ResultFolder:
             raise OptionError(f"--prefix {prefix!r} is not a file name. Give a name alone, and the folder with -o.")
         if self._path.is_file():
             raise ResourceError(f"{self._path} is a file. Give a folder for the results.")
-        if (store := self._path / STORE).exists() and not holds_results(store):
-            raise ResourceError(f"{store} is not a popscale result, and would be replaced. Choose another folder.")
+        for path in (self._path / name for name in (STORE, *_OUR_OPENINGS)):
+            if _is_someone_elses(path):
+                raise ResourceError(f"{path} is not a popscale result, and would be replaced. Choose another folder.")
         # Learn now, rather than after the fit, whether it can be written.
         with staged(self._path, replace=False):
             pass
@@ -38,11 +60,18 @@ class ResultFolder:
         with suppress(OSError):
             remove(path)
 
-    def save(self, result: xr.Dataset | xr.DataTree, log: str = "") -> UPath:
+    def save(self, result: xr.Dataset | xr.DataTree, run_log: str = "") -> UPath:
         """Write every file, and return the report's path."""
         with staged(self._path, replace=True) as staging:
-            write_files(result, staging, self._prefix, log)
+            write_files(result, staging, self._prefix, run_log)
+            self._warn_of_orphans(staging)
         return self._path / REPORT
+
+    def _warn_of_orphans(self, staging: UPath) -> None:
+        old, new = self._path / "variants.tsv", staging / "variants.tsv"
+        staying = [path.name for path in self._path.glob("*.P") if not (staging / path.name).exists()]
+        if staying and new.exists() and old.exists() and old.read_bytes() != new.read_bytes():
+            log.warning("variants.tsv no longer lists the rows of %s, which came from other SNPs", some(staying))
 
 
 def save(result: xr.Dataset | xr.DataTree, folder: Location, *, prefix: str | None = None) -> None:

@@ -8,14 +8,14 @@ from popscale.io.tables import fixed_point, write_bytes, write_table
 
 
 def write_loci(result: xr.Dataset, folder: UPath) -> None:
-    """`variants.tsv` and `cnvs.tsv`, which name the rows of `.P` and `.C`."""
+    """`variants.tsv` and `cnv_loci.tsv`, which name the rows of `.P` and `.C`."""
     if "variants" in result.dims:
         columns = {"contig": result.contig_id.values[result.variant_contig.values]}
         columns |= {
             name: result[f"variant_{name}"].values for name in ("position", "id") if f"variant_{name}" in result
         }
         if "variant_allele" in result:
-            alleles = result.variant_allele.values.astype(str).astype(object)
+            alleles = result.variant_allele.values.astype(object)
             alt = np.full(len(alleles), "", object)
             for column in alleles.T[1:]:
                 alt = np.where((alt == "") | (column == ""), alt + column, alt + "," + column)
@@ -23,7 +23,7 @@ def write_loci(result: xr.Dataset, folder: UPath) -> None:
         write_table(folder / "variants.tsv", columns)
     if "cnvs" in result.dims:
         names = [name for name in ("contig", "start", "end", "id") if f"cnv_{name}" in result]
-        write_table(folder / "cnvs.tsv", {name: result[f"cnv_{name}"].values for name in names})
+        write_table(folder / "cnv_loci.tsv", {name: result[f"cnv_{name}"].values for name in names})
 
 
 def write_estimates(result: xr.Dataset, folder: UPath, stem: str) -> None:
