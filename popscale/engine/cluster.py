@@ -14,6 +14,7 @@ from distributed import Client, KilledWorker, as_completed
 from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
 
+from popscale import progress
 from popscale.errors import ResourceError
 from popscale.version import __version__
 
@@ -132,16 +133,16 @@ class Cluster:
         # Workers spill whole patches themselves, under their own memory limits.
         return _unchanged
 
-    def hold(self, graph: "Graph", keys: Sequence[Hashable], done: Callable[[], None]) -> list[Any]:
+    def hold(self, graph: "Graph", keys: Sequence[Hashable]) -> list[Any]:
         self._owners = {}
         self._share_out(keys)
         places = {task: at for key, at in self._owners.items() for task in (key, *get_dependencies(graph, key))}
-        with _explained():
+        with _explained(), progress.step("Reading calls", "parts", len(keys)) as advance:
             patches = self._submit(graph, keys, places)
             for patch in as_completed(patches):
                 if patch.status != "finished":
                     patch.result()  # Raises the task's error. A finished patch is never fetched.
-                done()
+                advance("")
         return patches
 
     def run(self, graph: "Graph", keys: Sequence[Hashable], near: Mapping[Hashable, Any]) -> list[Any]:

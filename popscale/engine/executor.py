@@ -9,10 +9,13 @@ from typing import Any, Protocol
 
 import dask.config
 import dask.threaded
-from dask.callbacks import Callback
+from dask.core import get_dependencies
+from dask.optimization import cull
+from dask.task_spec import DataNode
 from dask.utils import format_bytes
 from threadpoolctl import threadpool_limits
 
+from popscale import progress
 from popscale.engine.resources import available_threads, parse_memory
 from popscale.engine.spill import Spill
 from popscale.errors import OptionError, ResourceError
@@ -24,7 +27,9 @@ Graph = dict[Hashable, Any]
 # The interpreter with its libraries, and each thread's chunks while it reads.
 _BASELINE = 400e6
 _PER_THREAD = 50e6
-_LARGEST_PATCH = 128e6
+_PIECES_PER_THREAD = 12
+# The bytes of blocks in one task. It bounds the size of a task's sums, and the wait after Ctrl-C.
+_BYTES_PER_TASK = 128e6
 
 
 class Executor(Protocol):
@@ -37,8 +42,8 @@ class Executor(Protocol):
         An executor holds one matrix at a time, so this frees what the last keeper stored.
         """
 
-    def hold(self, graph: Graph, keys: Sequence[Hashable], done: Callable[[], None]) -> list[Any]:
-        """Compute patches and leave them where they are. The handles can be arguments of later tasks."""
+    def hold(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
+        """Compute patches from their strips, and leave them where they are. The handles can be tasks' arguments."""
 
     def run(self, graph: Graph, keys: Sequence[Hashable], near: Mapping[Hashable, Any]) -> list[Any]:
         """Compute and fetch `keys`. `near` names the patch that a task should run beside."""
@@ -56,17 +61,26 @@ class Threads:
     def patches_for(self, nbytes: int) -> int:
         # Small patches even out the threads' loads, but each task costs about as much as 1 MB of blocks.
         each = min(4, max(1, nbytes // (4_000_000 * self._threads)))
-        return max(each * self._threads, int(nbytes / _LARGEST_PATCH))
+        return max(each * self._threads, int(nbytes / _BYTES_PER_TASK))
 
     def keeper(self) -> Callable[[Any], Any]:
         self._spill.close()
         self._spill = Spill(self._room, self._spill_folder)
         return self._spill.keep
 
-    def hold(self, graph: Graph, keys: Sequence[Hashable], done: Callable[[], None]) -> list[Any]:
-        wanted = set(keys)
-        with Callback(posttask=lambda key, *_: done() if key in wanted else None):
-            patches = self.run(graph, keys, {})
+    def hold(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
+        # Left to itself, Dask reads far ahead of the strips that would free what it read. So go in order, in batches.
+        strips = sorted(strip for key in keys for strip in get_dependencies(graph, key))
+        built: Graph = {}
+        read: Graph = {}
+        with progress.step("Reading calls", "parts", len(strips)) as advance:
+            for batch, pieces in _batches(graph, strips, _PIECES_PER_THREAD * self._threads):
+                read = {piece: read[piece] for piece in pieces if piece in read}
+                read |= self._computed(graph, [piece for piece in pieces if piece not in read], {})
+                built |= self._computed(graph, batch, read)
+                for _ in batch:
+                    advance("")
+        patches = self.run(built | {key: graph[key] for key in keys}, keys, {})
         if self._spill.spilled:
             log.info("%s of blocks are past the memory limit, and stream from disk", format_bytes(self._spill.spilled))
         return patches
@@ -74,8 +88,26 @@ class Threads:
     def run(self, graph: Graph, keys: Sequence[Hashable], near: Mapping[Hashable, Any]) -> list[Any]:
         return list(dask.threaded.get(graph, list(keys), num_workers=self._threads))
 
+    def _computed(self, graph: Graph, keys: Sequence[Hashable], inputs: Graph) -> Graph:
+        """The values of `keys`, as nodes for a later graph. With `inputs`, those are all that they depend on."""
+        tasks = inputs | {key: graph[key] for key in keys} if inputs else cull(graph, list(keys))[0]
+        return {key: DataNode(key, value) for key, value in zip(keys, self.run(tasks, keys, {}), strict=True)}
+
     def close(self) -> None:
         self._spill.close()
+
+
+def _batches(graph: Graph, strips: Sequence[Hashable], size: int) -> Iterator[tuple[list[Hashable], set[Hashable]]]:
+    """Runs of strips, each with the `size` or more pieces that it is built from."""
+    batch: list[Hashable] = []
+    pieces: set[Hashable] = set()
+    for strip in strips:
+        if len(pieces) >= size and not graph[strip].dependencies <= pieces:
+            yield batch, pieces
+            batch, pieces = [], set()
+        batch.append(strip)
+        pieces |= graph[strip].dependencies
+    yield batch, pieces
 
 
 def current_client() -> Any:

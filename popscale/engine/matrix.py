@@ -13,7 +13,6 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 from numpy.typing import NDArray
 
-from popscale import progress
 from popscale.engine.executor import Executor, Graph
 from popscale.engine.grid import Grid, Sums, subtrees, tree_sum
 
@@ -88,9 +87,7 @@ class BlockMatrix:
             )
             for rows, (band, columns) in product(self._bands[ROWS], enumerate(self._bands[COLUMNS]))
         }
-        with progress.step("Reading calls", "parts", len(keys)) as advance:
-            held = executor.hold(graph, list(keys.values()), lambda: advance(""))
-        self._patches = dict(zip(keys, held, strict=True))
+        self._patches = dict(zip(keys, executor.hold(graph, list(keys.values())), strict=True))
 
     def sweep(
         self, axis: int, term: Term, own: NDArray[Any], other: NDArray[Any], finish: Finish | None = None

@@ -178,6 +178,12 @@ def derivatives(words: Words, by_sample: bool, own: Floats, other: Floats) -> tu
     return sums, log_likelihood
 
 
+@device
+def _coded(bits: Words, row: int, lane: int, ref: Vector, both: Vector, alt: Vector) -> Vector:
+    has_alt = load_bits(bits, (HAS_ALT, row), lane)
+    return where(load_bits(bits, (HAS_REF, row), lane), where(has_alt, both, ref), where(has_alt, alt, 0))
+
+
 @kernel
 def call_product(words: Words, by_sample: bool, coding: Floats, design: Floats) -> Floats:
     """`coded calls @ design` for each own row, tiled.
@@ -187,19 +193,23 @@ def call_product(words: Words, by_sample: bool, coding: Floats, design: Floats) 
     design_tiles, codes = to_tiles(design), to_tiles(coding)
     sums = np.zeros((words.shape[1 if by_sample else 0], design.shape[1], TILE), np.float32)
     bits = np.empty((2, TILE), np.uint64)
-    code, coded = scratch(3), scratch(TILE)
+    coded = scratch(TILE)
     for other_tile in range(len(design_tiles)):
         theirs = design_tiles[other_tile]
         for tile in range(len(sums)):
             read_tile(words, by_sample, tile, other_tile, bits)
             for lane in range(0, TILE, LANES):
-                for row in range(TILE):
-                    for call in range(3):
-                        code[call] = (
-                            splat(codes[other_tile, call, row]) if by_sample else load(codes, (tile, call, lane))
-                        )
-                    has_ref = load_bits(bits, (HAS_REF, row), lane)
-                    has_alt = load_bits(bits, (HAS_ALT, row), lane)
-                    coded[row] = where(has_ref, where(has_alt, code[1], code[0]), where(has_alt, code[2], 0))
+                if by_sample:
+                    code = codes[other_tile]
+                    for row in range(TILE):
+                        coded[row] = _coded(bits, row, lane, code[0, row], code[1, row], code[2, row])
+                else:
+                    ref, both, alt = (
+                        load(codes, (tile, 0, lane)),
+                        load(codes, (tile, 1, lane)),
+                        load(codes, (tile, 2, lane)),
+                    )
+                    for row in range(TILE):
+                        coded[row] = _coded(bits, row, lane, ref, both, alt)
                 _add_product(sums, tile, lane, coded, theirs, 0, len(theirs))
     return sums
