@@ -1,7 +1,9 @@
 """Running on a `distributed` cluster, whose workers may die or join at any time."""
 
+import ctypes
 import importlib.metadata
 import logging
+import platform
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -29,6 +31,17 @@ _LARGEST_PATCH = 256e6
 def patches_for(nbytes: int, threads: int) -> int:
     """Two for each thread, so that workers that join later have something to take."""
     return max(2 * threads, int(nbytes / _LARGEST_PATCH))
+
+
+def _prepare_worker() -> None:
+    """Undo the nanny's MALLOC_TRIM_THRESHOLD_, under which every block's sums get fresh pages from the system.
+
+    That costs a quarter of a pass. These are the sizes that glibc reaches when left alone.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**26)
 
 
 @contextmanager
@@ -98,6 +111,7 @@ class Cluster:
                 else:
                     name = names.get(address, {}).get("name", address)
                     self._refuse_other_version(f"Worker {name} at {address}", version)
+            self._client.run(_prepare_worker, workers=newcomers, on_error="ignore")
         if threads != self._threads:
             log.info("Workers: %d, with %d threads in all", len(threads), sum(threads.values()))
             self._threads = threads

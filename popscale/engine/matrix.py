@@ -27,6 +27,8 @@ Assemble = Callable[[Sequence[Any], slice, slice], Any]
 
 # One task adds up to 2**3 partial sums.
 _LEVELS_PER_TASK = 3
+# Parameters that so few patches need ride in their tasks. Others are sent once, and workers pass them on.
+_MOST_COPIES = 2
 
 
 class Piece(NamedTuple):
@@ -102,9 +104,11 @@ class BlockMatrix:
         graph: Graph = {}
         near: dict[Hashable, Any] = {}
 
-        def parameters(values: NDArray[Any], along: int, band: range) -> TaskRef:
-            key = (f"parameters-{name}", along, band.start)
-            graph[key] = DataNode(key, values[self._grid.extent(along, band)])
+        def parameters(values: NDArray[Any], along: int, band: range) -> TaskRef | NDArray[Any]:
+            key, part = (f"parameters-{name}", along, band.start), values[self._grid.extent(along, band)]
+            if len(self._bands[1 - along]) <= _MOST_COPIES:
+                return part
+            graph[key] = DataNode(key, part)
             return TaskRef(key)
 
         def total(band: range, span: range, patches: Mapping[range, Any]) -> Hashable:
