@@ -5,8 +5,7 @@ python -m pipelines.benchmarks.convert --scratch DIR
 
 import shutil
 
-import xarray as xr
-
+import popscale
 from pipelines.benchmarks import harness
 
 SHAPES = {"plink": (10_000, 100_000), "vcf": (2_500, 40_000)}
@@ -30,9 +29,7 @@ def main() -> None:
         )
         peer = harness.POPSCALE.with_name(f"{kind}2zarr")
         theirs = harness.measure(peer, "convert", source if kind == "vcf" else prefix, stores[2], "-p", options.threads)
-        mine, other = (
-            xr.open_zarr(store, consolidated=False, chunks={"variants": 4000}).call_genotype for store in stores[1:]
-        )
+        mine, other = (popscale.read(store).call_genotype for store in stores[1:])
         harness.row(
             source.name.partition(".")[2],
             f"{samples:,} x {variants:,}",

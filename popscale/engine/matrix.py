@@ -99,35 +99,12 @@ class BlockMatrix:
         `own` has parameters for each row along `axis`, and `other` for each along the other axis. Only those
         and the sums travel. The graph refers to no earlier sweep, so a lost worker replays none.
         """
-        name = uuid.uuid4().hex
-        job = _Sweep(self._grid, axis, term, finish)
-        graph: Graph = {}
-        near: dict[Hashable, Any] = {}
-
-        def parameters(values: NDArray[Any], along: int, band: range) -> TaskRef | NDArray[Any]:
-            key, part = (f"parameters-{name}", along, band.start), values[self._grid.extent(along, band)]
-            if len(self._bands[1 - along]) <= _MOST_COPIES:
-                return part
-            graph[key] = DataNode(key, part)
-            return TaskRef(key)
-
-        def total(band: range, span: range, patches: Mapping[range, Any]) -> Hashable:
-            """The task that sums a band over a span. It finishes the band too, if the span is everything."""
-            place, mine = (band.start, span.start, span.stop), parameters(own, axis, band)
-            if span in patches:
-                theirs = parameters(other, 1 - axis, span)
-                key = _add(graph, (f"pass-{name}", *place), job.over_patch, band, span, mine, theirs, patches[span])
-                near[key] = patches[span]
-                return key
-            parts = subtrees(span, patches, _LEVELS_PER_TASK)
-            sums = [TaskRef(total(band, part, patches)) for part in parts]
-            return _add(graph, (f"sum-{name}", *place), job.over_parts, band, span, mine, tuple(parts), *sums)
-
+        plan = _Plan(_Sweep(self._grid, axis, term, finish), self._bands, own, other)
         keys = []
         for band in self._bands[axis]:
             patches = {spans[1 - axis]: patch for spans, patch in self._patches.items() if spans[axis] == band}
-            keys.append(total(band, self._grid.blocks(1 - axis), patches))
-        results = [block for band in self._executor.run(graph, keys, near) for block in band]
+            keys.append(plan.total(band, self._grid.blocks(1 - axis), patches))
+        results = [block for band in self._executor.run(plan.graph, keys, plan.near) for block in band]
         return tuple(np.concatenate(arrays) for arrays in zip(*results, strict=True))
 
     def digest(self) -> str:
@@ -176,6 +153,37 @@ class _Sweep:
         return self._reduce(
             band, span, own, lambda block, _, part: found[part][block - band.start] if part in found else None
         )
+
+
+class _Plan:
+    """The graph of one sweep."""
+
+    def __init__(self, job: _Sweep, bands: Sequence[Sequence[range]], own: NDArray[Any], other: NDArray[Any]) -> None:
+        self._job, self._bands, self._name = job, bands, uuid.uuid4().hex
+        self._values = {job.axis: own, 1 - job.axis: other}
+        self.graph: Graph = {}
+        #: The patch that each pass should run beside.
+        self.near: dict[Hashable, Any] = {}
+
+    def _parameters(self, axis: int, band: range) -> TaskRef | NDArray[Any]:
+        part = self._values[axis][self._job.grid.extent(axis, band)]
+        if len(self._bands[1 - axis]) <= _MOST_COPIES:
+            return part
+        key = (f"parameters-{self._name}", axis, band.start)
+        self.graph[key] = DataNode(key, part)
+        return TaskRef(key)
+
+    def total(self, band: range, span: range, patches: Mapping[range, Any]) -> Hashable:
+        """Add the task that sums a band over a span. It finishes the band too, if the span is everything."""
+        job, place = self._job, (band.start, span.start, span.stop)
+        mine = self._parameters(job.axis, band)
+        if span in patches:
+            key, theirs = (f"pass-{self._name}", *place), self._parameters(1 - job.axis, span)
+            self.near[key] = patches[span]
+            return _add(self.graph, key, job.over_patch, band, span, mine, theirs, patches[span])
+        parts = tuple(subtrees(span, patches, _LEVELS_PER_TASK))
+        sums = [TaskRef(self.total(band, part, patches)) for part in parts]
+        return _add(self.graph, (f"sum-{self._name}", *place), job.over_parts, band, span, mine, parts, *sums)
 
 
 def _add(graph: Graph, key: Hashable, function: Callable[..., Any], *arguments: Any) -> Hashable:

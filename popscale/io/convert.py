@@ -8,22 +8,13 @@ from popscale import variables
 from popscale.errors import OptionError
 from popscale.io import plink
 from popscale.io.cnv import write_cnv
+from popscale.io.lazy import chunk_shape
 from popscale.io.read import read
 from popscale.io.staging import refuse_existing, staged
-from popscale.io.stores import write_store
+from popscale.io.store_writer import write_store
 from popscale.io.tables import fixed_point, write_bytes, write_table
 from popscale.paths import Location, locate, with_extension
 from popscale.version import __version__
-
-# A source that comes in whole rows is held one row of chunks at a time, so wide cohorts get flat chunks.
-_CALLS_PER_ROW_OF_CHUNKS = 2**25
-_CALLS_PER_CHUNK = 2**23
-
-
-def _chunks(samples: int) -> dict[str, int]:
-    rows = int(np.clip(_CALLS_PER_ROW_OF_CHUNKS // samples // 64 * 64, 128, 4096))
-    rows = min(rows, max(1024, _CALLS_PER_CHUNK // samples // 64 * 64))
-    return {"variants": rows, "cnvs": rows, "samples": min(samples, _CALLS_PER_CHUNK // rows // 64 * 64)}
 
 
 def _region_index(ds: xr.Dataset, rows: int) -> xr.Dataset:
@@ -37,13 +28,13 @@ def _region_index(ds: xr.Dataset, rows: int) -> xr.Dataset:
 
 
 def _write_vcf_zarr(ds: xr.Dataset, path: UPath) -> None:
-    chunks = _chunks(ds.sizes["samples"])
+    rows, columns = chunk_shape(ds.sizes["samples"])
     ds = ds.drop_vars("region_index", errors="ignore").assign_attrs(
         vcf_zarr_version="0.5", source=f"popscale-{__version__}"
     )
     if "variant_length" in ds:
-        ds = ds.assign(_region_index(ds, chunks["variants"]))
-    write_store(path, {"": ds}, chunks)
+        ds = ds.assign(_region_index(ds, rows))
+    write_store(path, {"": ds}, {"variants": rows, "cnvs": rows, "samples": columns})
 
 
 def _write_fileset(ds: xr.Dataset, prefix: UPath) -> None:

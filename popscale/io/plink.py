@@ -29,6 +29,7 @@ _CODES_OF_BYTE = (np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3
 _CALLS_OF_BYTE = _CALLS[_CODES_OF_BYTE].reshape(256, 8).view(np.uint64)[:, 0]
 _SEXES = {"1": MALE, "m": MALE, "male": MALE, "2": FEMALE, "f": FEMALE, "female": FEMALE}
 _CHUNKS_PER_BATCH = 16
+_BYTES_PER_TAKE = 2**16
 
 
 def _six_columns(path: UPath, meaning: str) -> tuple[list[int], NDArray[np.object_]]:
@@ -79,10 +80,10 @@ def _read_bim(path: UPath) -> xr.Dataset:
 def _read_codes(bed: UPath, row_bytes: int, variants: slice, columns: slice) -> NDArray[np.uint8]:
     """Some bytes of some of the `.bed` file's rows."""
     first, count = len(_MAGIC) + variants.start * row_bytes, variants.stop - variants.start
-    if is_local(bed):
-        return np.array(np.memmap(bed.path, np.uint8, "r", first, (count, row_bytes))[:, columns])
     if columns == slice(0, row_bytes):
         data = bed.fs.cat_file(bed.path, start=first, end=first + count * row_bytes)
+    elif is_local(bed):
+        data = np.memmap(bed.path, np.uint8, "r", first, (count, row_bytes))[:, columns].tobytes()
     else:
         rows = range(first, first + count * row_bytes, row_bytes)
         starts, stops = [row + columns.start for row in rows], [row + columns.stop for row in rows]
@@ -94,7 +95,12 @@ def _read_chunk(
     bed: UPath, row_bytes: int, variants: slice, samples: slice
 ) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
     codes = _read_codes(bed, row_bytes, variants, slice(samples.start // 4, -(-samples.stop // 4)))
-    calls = _CALLS_OF_BYTE.take(codes).view(np.int8).reshape(len(codes), -1, 2)[:, : samples.stop - samples.start]
+    decoded = np.empty(codes.size, np.uint64)
+    # `take` first widens its indices eightfold, so give it no more than the cache holds.
+    for first in range(0, codes.size, _BYTES_PER_TAKE):
+        part = slice(first, first + _BYTES_PER_TAKE)
+        _CALLS_OF_BYTE.take(codes.ravel()[part], out=decoded[part], mode="clip")
+    calls = decoded.view(np.int8).reshape(len(codes), -1, 2)[:, : samples.stop - samples.start]
     return calls, np.broadcast_to(False, calls.shape[:2])
 
 

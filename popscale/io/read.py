@@ -15,8 +15,7 @@ from popscale.io import plink
 from popscale.io.cnv import read_cnv
 from popscale.io.combine import combine
 from popscale.io.labels import read_labels
-from popscale.io.stores import is_store, read_store
-from popscale.io.vcf import read_vcf
+from popscale.io.store_reader import is_store, read_store
 from popscale.paths import Location, existing_file, locate, with_extension
 
 log = logging.getLogger(__name__)
@@ -32,6 +31,9 @@ def _read_genotypes(path: UPath) -> xr.Dataset:
     if path.suffix in (".pgen", ".ped", ".bgen"):
         raise InputError(f"{path} is in a format that popscale does not read. Convert it with plink2 --make-bed.")
     if path.is_file():
+        # Imported here because it loads Numba, which converting the other formats has no use for.
+        from popscale.io.vcf import read_vcf
+
         return read_vcf(path)
     if is_store(path):
         return read_store(path)

@@ -8,13 +8,14 @@ from upath import UPath
 
 from popscale import variables
 from popscale.io.read import stem_of
-from popscale.io.stores import RESULT_FORMAT, write_store
+from popscale.io.store_writer import write_store
 from popscale.report.page import render
 from popscale.results.summary import summarise
 from popscale.results.text import write_estimates, write_loci
 
 #: Raised, with a migration, when what an earlier `result.zarr` holds changes its meaning.
 FORMAT_VERSION = 1
+FORMAT_ATTRIBUTE = "popscale_result_format"
 STORE, REPORT = "result.zarr", "report.html"
 
 _PROVENANCE = ("popscale_version", "settings", "left_out_contigs")
@@ -43,7 +44,7 @@ def write_files(result: xr.Dataset | xr.DataTree, folder: UPath, prefix: str | N
     largest, summary = results[max(results)], summarise(results)
     stem = prefix or stem_of(largest)
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    groups = {"": largest.assign_attrs({RESULT_FORMAT: FORMAT_VERSION, "created": created})}
+    groups = {"": largest.assign_attrs({FORMAT_ATTRIBUTE: FORMAT_VERSION, "created": created})}
     for k, fit in results.items():
         groups[f"k/{k}"] = fit.drop_vars(set(variables.ANNOTATIONS) - {"sample_id"}, errors="ignore")
         # Scripts written for ADMIXTURE look for the second line.

@@ -11,9 +11,8 @@ from upath import UPath
 
 from popscale.errors import OptionError, ResourceError, some
 from popscale.io.staging import remove, staged
-from popscale.io.stores import holds_results
 from popscale.paths import Location, locate
-from popscale.results.files import REPORT, STORE, write_files
+from popscale.results.files import FORMAT_ATTRIBUTE, REPORT, STORE, write_files
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +29,9 @@ def _is_someone_elses(path: UPath) -> bool:
     # Another run may be replacing it just now.
     with suppress(FileNotFoundError):
         if path.name == STORE:
-            return path.exists() and not holds_results(path)
+            return path.exists() and not (
+                (path / ".zattrs").is_file() and FORMAT_ATTRIBUTE in (path / ".zattrs").read_text()
+            )
         with path.open("rb") as file:
             return not re.match(_OUR_OPENINGS[path.name], file.read(300))
     return False
