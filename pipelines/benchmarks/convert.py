@@ -8,14 +8,14 @@ import shutil
 import popscale
 from pipelines.benchmarks import harness
 
-SHAPES = {"plink": (10_000, 100_000), "vcf": (2_500, 40_000)}
+CASES = (("plink", 10_000, 100_000), ("plink", 25_000, 200_000), ("vcf", 2_500, 40_000))
 
 
 def main() -> None:
     options = harness.parser(__doc__).parse_args()
     harness.header("Input", "Samples x SNPs", "popscale s", "bio2zarr s", "Ratio", "popscale MB", "Same calls")
-    for kind, (samples, variants) in SHAPES.items():
-        source = harness.simulated(options.scratch / f"convert-{kind}.bed", samples=samples, variants=variants, k=5)
+    for kind, samples, variants in CASES:
+        source = harness.simulated(options.scratch / f"convert-{samples}.bed", samples=samples, variants=variants, k=5)
         prefix = source.with_suffix("")
         if kind == "vcf":
             harness.measure("plink2", "--bfile", prefix, "--export", "vcf", "bgz", "id-paste=iid", "--out", prefix)

@@ -50,7 +50,10 @@ def main() -> None:
         run(bed, shape, f"{options.threads} threads", "-t", options.threads)
         if name == "1e9":
             with harness.worker_processes(options.threads) as client:
-                run(bed, shape, f"{options.threads} one-thread workers", "--scheduler", client.scheduler.address)
+                # In their first fit, workers also import their libraries.
+                for turn in ("first", "second"):
+                    how = f"{options.threads} one-thread workers, their {turn} fit"
+                    run(bed, shape, how, "--scheduler", client.scheduler.address)
         if name == "1e10":
             run(bed, shape, f"{options.threads} threads, `--memory 1.5GB`", "-t", options.threads, "--memory", "1.5GB")
 
