@@ -28,6 +28,12 @@ class ResourceError(PopscaleError, RuntimeError):
     exit_code = 4
 
 
+def require_between(name: str, value: float, lowest: float, highest: float) -> float:
+    if not lowest <= value <= highest:
+        raise OptionError(f"{name} cannot be {value}. Give a value from {lowest:,} to {highest:,}.")
+    return value
+
+
 def some(names: Iterable[object], limit: int = 3) -> str:
     """The first few names, for a message."""
     first = [str(name) for name in islice(names, limit + 1)]

@@ -24,7 +24,7 @@ class Variable(NamedTuple):
 _TEXT, _WHOLE, _REAL, _FLAG = "OUST", "iu", "f", "b"
 _CALLS = ("variants", "samples", "ploidy")
 
-VARIABLES = {
+COHORT_VARIABLES = {
     "sample_id": Variable(("samples",), _TEXT, "Sample name"),
     "sample_sex": Variable(("samples",), _WHOLE, "1 for male, 2 for female, anything else for unknown"),
     "sample_label": Variable(("samples",), _TEXT, "Group for plots, or empty"),
@@ -47,12 +47,19 @@ VARIABLES = {
     "cnv_start": Variable(("cnvs",), _WHOLE, "First position, or 0"),
     "cnv_end": Variable(("cnvs",), _WHOLE, "Last position, or 0"),
     "cnv_copy_number": Variable(("cnvs", "samples"), "i", "Copy number, -1 for missing"),
+    "true_sample_ancestry": Variable(("samples", "populations"), _REAL, "Simulated Q"),
+    "true_variant_ancestry_frequency": Variable(("variants", "populations"), _REAL, "Simulated F"),
+    "true_cnv_ancestry_frequency": Variable(("cnvs", "populations"), _REAL, "Simulated C"),
+}
+FIT_VARIABLES = {
     "ancestry_id": Variable(("ancestries",), _TEXT, "Ancestry name"),
     "sample_ancestry": Variable(("samples", "ancestries"), _REAL, "Q: proportions, NaN with no calls"),
     "variant_ancestry_frequency": Variable(("variants", "ancestries"), _REAL, "F: ALT frequency, NaN with no calls"),
     "cnv_ancestry_frequency": Variable(("cnvs", "ancestries"), _REAL, "C: CNV frequency, NaN with no calls"),
     "ancestry_fst": Variable(("ancestries", "other_ancestries"), _REAL, "Hudson's Fst between ancestries"),
     "log_likelihood": Variable((), _REAL, "Log-likelihood of the best run"),
+    "bic": Variable((), _REAL, "Bayesian information criterion"),
+    "cv_error": Variable((), _REAL, "Cross-validation error"),
     "variant_used": Variable(("variants",), _FLAG, "Whether the variant's contig was fitted"),
     "cnv_used": Variable(("cnvs",), _FLAG, "Whether the CNV's contig was fitted"),
     "run_log_likelihood": Variable(("runs",), _REAL, "Where each run ended"),
@@ -60,18 +67,14 @@ VARIABLES = {
     "run_reached_best": Variable(("runs",), _FLAG, "Whether the run ended level with the best"),
     "run_trace": Variable(("runs", "iterations"), _REAL, "Log-likelihood by iteration, NaN after the end"),
     "run_sample_ancestry": Variable(("runs", "samples", "ancestries"), _REAL, "Q of each run"),
-    "true_sample_ancestry": Variable(("samples", "populations"), _REAL, "Simulated Q"),
-    "true_variant_ancestry_frequency": Variable(("variants", "populations"), _REAL, "Simulated F"),
-    "true_cnv_ancestry_frequency": Variable(("cnvs", "populations"), _REAL, "Simulated C"),
 }
+VARIABLES = COHORT_VARIABLES | FIT_VARIABLES
 
 #: What names the rows of a result, and so always goes with it.
 ANNOTATIONS = (
     *("sample_id", "sample_label", "contig_id", "variant_contig", "variant_position", "variant_id", "variant_allele"),
     *("cnv_id", "cnv_contig", "cnv_start", "cnv_end"),
 )
-#: Only variables of a fit have these dimensions.
-FIT_DIMS = ("ancestries", "other_ancestries", "runs", "iterations")
 
 
 def dataset(**arrays: Any) -> xr.Dataset:

@@ -62,6 +62,12 @@ def pack(ref, alt):
     return np.ascontiguousarray(words.reshape(2, -1, 64, words.shape[2]).transpose(1, 3, 0, 2))
 
 
+def unpack(words, shape):
+    """Whether each call of a block is there."""
+    bits = np.ascontiguousarray((words[:, :, 0] | words[:, :, 1]).transpose(0, 2, 1)).view(np.uint8)
+    return np.unpackbits(bits.reshape(-1, bits.shape[2]), axis=1, bitorder="little")[: shape[0], : shape[1]] == 1
+
+
 def aligned(q, like):
     return q[:, linear_sum_assignment(like.T @ q, maximize=True)[1]]
 

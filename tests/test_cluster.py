@@ -5,8 +5,9 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 
+import dask
 import numpy as np
 import plain
 import pytest
@@ -61,7 +62,7 @@ def test_two_threads_give_the_same_bits(big_fileset, expected):
 
 
 def test_workers_give_the_same_bits_and_alone_touch_the_calls(big_fileset, expected, client, monkeypatch):
-    monkeypatch.setattr("popscale.admixture.calls.pack_calls", None)
+    monkeypatch.setattr("popscale.admixture.packing.pack_calls", None)
     held = []
     with at_iteration(3, lambda: held.extend(patches_held(client))):
         xr.testing.assert_equal(fit(big_fileset), expected)
@@ -87,6 +88,31 @@ def test_a_worker_that_joins_takes_a_share(big_fileset, expected, workers, clien
     assert [count > 10 for address, count in ran.items() if address not in before] == [True]
     workers.scale(2)
     plain.wait_until(lambda: len(client.nthreads()) == 2)
+
+
+def test_workers_with_little_memory_spill_their_patches(big_fileset, expected):
+    # The process is left alone, and everything past 1 MB of stored results goes to disk.
+    limits = {"target": 0.001, "spill": False, "pause": False, "terminate": False}
+    spilled = []
+    with (
+        dask.config.set({f"distributed.worker.memory.{name}": value for name, value in limits.items()}),
+        LocalCluster(n_workers=1, threads_per_worker=1, memory_limit="1GB", **LOOPBACK) as small,
+        Client(small) as client,
+        at_iteration(3, lambda: spilled.extend(client.run(lambda dask_worker: len(dask_worker.data.disk)).values())),
+    ):
+        xr.testing.assert_equal(fit(big_fileset), expected)
+    assert spilled[0] > 0
+
+
+def test_a_lost_scheduler_is_explained(big_fileset):
+    with ExitStack() as stack:
+        address, http = f"127.0.0.1:{plain.free_port()}", ("--dashboard-address", "127.0.0.1:0")
+        scheduler = plain.start(stack, sys.executable, "-m", "dask", "scheduler", "--host", address, *http)
+        plain.start(stack, sys.executable, "-m", "dask", "worker", address, "--no-nanny", "--host", "127.0.0.1", *http)
+        stack.enter_context(cluster.connect(address))
+        stack.enter_context(dask.config.set({"distributed.comm.timeouts.connect": "2s"}))
+        with at_iteration(3, scheduler.kill), pytest.raises(ResourceError, match="Lost the Dask scheduler"):
+            fit(big_fileset)
 
 
 def test_workers_convert_and_explain_bad_input(cohort, client, tmp_path):

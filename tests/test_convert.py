@@ -112,5 +112,5 @@ def test_a_simulation_has_the_drift_and_shares_asked_for():
     assert ((a - b) ** 2).sum() / (a * (1 - b) + b * (1 - a)).sum() == pytest.approx(0.05, rel=0.1)
     assert (ds.sample_label == "admixed").mean() == pytest.approx(0.25, abs=0.03)
     assert ds.call_genotype_mask.values.mean() == pytest.approx(0.2, abs=0.002)
-    with pytest.raises(OptionError, match="missing = 2"):
+    with pytest.raises(OptionError, match="--missing cannot be 2"):
         popscale.simulate_cohort(samples=5, variants=5, k=2, missing=2)

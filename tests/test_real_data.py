@@ -40,6 +40,25 @@ def test_q_and_p_are_admixtures_at_k_3(data, hapmap, written):
     np.testing.assert_allclose(np.sort(fst[np.triu_indices(3, 1)]), np.sort(hudson), atol=1e-3)
 
 
+def admixtures_error(data, k):
+    log = (data / f"admixture-hapmap3/admixture-1.3.0/log{k}.out").read_text()
+    return pytest.approx(float(re.search(r"CV error.*: (\S+)", log)[1]), abs=0.002)
+
+
+def test_cross_validation_chooses_3_with_admixtures_errors_where_the_optima_agree(data, hapmap):
+    tree = popscale.fit(hapmap, k="1-5", cv=True, autosomes="all")
+    assert tree.attrs["recommended_k"] == 3
+    for k in (1, 2, 3):
+        assert float(tree[f"k/{k}"].cv_error) == admixtures_error(data, k)
+
+
+@pytest.mark.parametrize("k", [4, 5])
+def test_from_admixtures_lower_optima_the_errors_are_its_too(data, hapmap, monkeypatch, k):
+    q, p = (np.loadtxt(data / f"admixture-hapmap3/admixture-1.3.0/hapmap3.{k}.{end}", np.float32) for end in "QP")
+    monkeypatch.setattr("popscale.admixture.start.Starts.point", lambda self, run: (q, 1 - p))
+    assert float(popscale.fit(hapmap, k=k, cv=True, runs=1, autosomes="all").cv_error) == admixtures_error(data, k)
+
+
 def test_snps_and_cnvs_together_separate_the_populations(data, hapmap):
     folder = data / "admixture-hapmap3"
     ds = popscale.read(

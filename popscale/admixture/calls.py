@@ -1,142 +1,23 @@
-"""SNP and CNV calls as one matrix of loci by samples, and the passes that the model makes over it.
+"""SNP and CNV calls as one matrix of loci by samples, and the passes that the model makes over it."""
 
-Every called allele is one Bernoulli trial. A call with one trial (a CNV, a male's X, a half call) has half
-the log-likelihood of the matching homozygote, so it is packed as that, in a layer of half the weight.
-"""
-
-import uuid
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import copy
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
 from numpy.typing import NDArray
 
+from popscale.admixture.packing import ONE_TRIAL, Block, Loci, add_packing, assemble
 from popscale.engine.executor import Executor, Graph
 from popscale.engine.grid import Sums
-from popscale.engine.matrix import COLUMNS, ROWS, BlockMatrix, Piece
-from popscale.errors import InputError
-from popscale.io.lazy import slices
-from popscale.kernels.calls import TILE, Words, pack_calls
+from popscale.engine.matrix import COLUMNS, ROWS, BlockMatrix, Finish, Piece, Term
+from popscale.kernels.calls import Words
+from popscale.kernels.folds import keep_calls
 from popscale.kernels.likelihood import Floats, call_product, derivatives, from_tiles
 from popscale.kernels.newton import newton_step
-from popscale.variables import PADDING
 
 LOCI, SAMPLES = ROWS, COLUMNS
-
-_TWO_TRIALS, _ONE_TRIAL = 1.0, 0.5
-
-
-class Loci(NamedTuple):
-    """One source of rows for the matrix."""
-
-    #: `[loci, samples, ploidy]`, as in `call_genotype`.
-    calls: da.Array
-    used: NDArray[np.bool_]
-    #: For each locus, a bit for each sex whose homozygous calls there are one trial.
-    haploid_sexes: NDArray[np.uint8]
-
-
-@dataclass(frozen=True)
-class Block:
-    """Packed calls, by the weight of their layer. Most blocks have one layer."""
-
-    layers: dict[float, Words]
-
-    @property
-    def nbytes(self) -> int:
-        return sum(words.nbytes for words in self.layers.values())
-
-    def tobytes(self) -> bytes:
-        return b"".join(repr(weight).encode() + words.tobytes() for weight, words in self.layers.items())
-
-    def total(self, kernel: Callable[[Words], Sums]) -> Sums:
-        """The weighted sum of a kernel's results over the layers."""
-        if list(self.layers) == [_TWO_TRIALS]:
-            return kernel(self.layers[_TWO_TRIALS])
-        weighted = ([weight * part for part in kernel(words)] for weight, words in self.layers.items())
-        return tuple(np.sum(parts, axis=0) for parts in zip(*weighted, strict=True))
-
-
-class _Packed(NamedTuple):
-    """One chunk of the input, as `[loci, sample tiles, 2]` in each layer that has calls."""
-
-    first_locus: int
-    first_tile: int
-    layers: dict[float, Words]
-
-
-def _pack(
-    used: NDArray[np.bool_],
-    haploid_sexes: NDArray[np.uint8],
-    sexes: NDArray[np.int8],
-    first_variant: int,
-    first_locus: int,
-    first_sample: int,
-    calls: NDArray[Any],
-) -> _Packed:
-    if (extra := calls[..., 2:] != PADDING).any():
-        variant, sample, _ = np.argwhere(extra)[0] + (first_variant + 1, first_sample + 1, 0)
-        raise InputError(
-            f"Sample number {sample:,} has a polyploid call at variant number {variant:,}. "
-            "Only haploid and diploid calls can be fitted: remove such samples or variants."
-        )
-    calls = calls[..., :2] if used.all() else calls[used, :, :2]
-    if calls.dtype != np.int8:
-        calls = calls.clip(max=1).astype(np.int8)
-    if calls.shape[2] == 1:
-        calls = np.pad(calls, ((0, 0), (0, 0), (0, 1)), constant_values=PADDING)
-    if haploid_sexes.any():
-        haploid = (haploid_sexes[used, None] >> sexes & 1 == 1) & (calls[..., 0] == calls[..., 1])
-        calls = np.stack([calls[..., 0], np.where(haploid, PADDING, calls[..., 1])], axis=-1)
-    flat = np.require(calls, requirements=("C", "W")).reshape(len(calls), -1)
-    layers = zip((_TWO_TRIALS, _ONE_TRIAL), pack_calls(flat, first_sample % TILE), strict=True)
-    return _Packed(first_locus, first_sample // TILE, {weight: words for weight, words in layers if words.any()})
-
-
-def _add_packing(graph: Graph, source: Loci, sexes: NDArray[np.int8], first_locus: int) -> list[Piece]:
-    """Add a task that packs each chunk with a used locus, fused with its reading so that only bits travel."""
-    calls, name = source.calls.rechunk({2: -1}), f"pack-{uuid.uuid4().hex}"
-    tasks, pieces = {}, []
-    for row, loci in enumerate(slices(calls.chunks[0])):
-        used = source.used[loci]
-        rows = slice(first_locus, first_locus := first_locus + int(used.sum()))
-        for column, samples in enumerate(slices(calls.chunks[1]) if used.any() else ()):
-            key = (name, row, column)
-            pack = partial(
-                _pack, used, source.haploid_sexes[loci], sexes[samples], loci.start, rows.start, samples.start
-            )
-            tasks[key] = Task(key, pack, TaskRef((calls.name, row, column, 0)))
-            pieces.append(Piece(key, rows, samples))
-    if tasks:
-        graph.update(da.optimize(HighLevelGraph.from_collections(name, tasks, [calls]), list(tasks)))
-    return pieces
-
-
-def _overlap(first: int, count: int, wanted: range) -> tuple[slice, slice]:
-    """The part that `count` items from `first` on share with `wanted`, as a slice of each."""
-    start = max(first, wanted.start)
-    stop = max(start, min(first + count, wanted.stop))
-    return slice(start - first, stop - first), slice(start - wanted.start, stop - wanted.start)
-
-
-def _assemble(pieces: Sequence[_Packed], loci: slice, samples: slice) -> Block:
-    rows, tiles = range(loci.start, loci.stop), range(samples.start // TILE, -(-samples.stop // TILE))
-    layers: dict[float, Words] = {}
-    for weight in (_TWO_TRIALS, _ONE_TRIAL):
-        lines = np.zeros((-(-len(rows) // TILE) * TILE, len(tiles), 2), np.uint64)
-        for piece in pieces:
-            if (words := piece.layers.get(weight)) is not None:
-                from_rows, to_rows = _overlap(piece.first_locus, len(words), rows)
-                from_columns, to_columns = _overlap(piece.first_tile, words.shape[1], tiles)
-                lines[to_rows, to_columns] |= words[from_rows, from_columns]
-        if lines.any() or (weight == _ONE_TRIAL and not layers):
-            layers[weight] = np.ascontiguousarray(lines.reshape(-1, TILE, len(tiles), 2).transpose(0, 2, 3, 1))
-    return Block(layers)
 
 
 def _derivatives(by_sample: bool, block: Block, own: Floats, other: Floats) -> Sums:
@@ -158,10 +39,17 @@ def _untile(sums: Sums, own: Floats) -> Sums:
 
 
 def _single_trials(block: Block, own: Floats, other: Floats) -> Sums:
-    words = block.layers.get(_ONE_TRIAL)
+    words = block.layers.get(ONE_TRIAL)
     if words is None:
         return (np.zeros(len(own), np.int64),)
     return (np.bitwise_count(words[:, :, 0] | words[:, :, 1]).sum(axis=1, dtype=np.int64).ravel()[: len(own)],)
+
+
+def _masked(masks: Words, term: Term, block: Block, own: Floats, other: Floats) -> Sums:
+    place = block.first_locus, block.first_tile
+    return term(
+        Block(*place, {weight: keep_calls(words, masks, *place) for weight, words in block.layers.items()}), own, other
+    )
 
 
 def _floats(values: NDArray[Any]) -> Floats:
@@ -184,16 +72,29 @@ class Calls:
         graph: Graph = {}
         pieces: list[Piece] = []
         for source in sources:
-            pieces += _add_packing(graph, source, sexes, first_locus=pieces[-1].rows.stop if pieces else 0)
+            pieces += add_packing(graph, source, sexes, first_locus=pieces[-1].rows.stop if pieces else 0)
         shape = pieces[-1].rows.stop, len(sexes)
-        self._matrix = BlockMatrix(executor, shape, shape[0] * shape[1] // 4, graph, pieces, _assemble)
+        self._matrix = BlockMatrix(executor, shape, shape[0] * shape[1] // 4, graph, pieces, assemble)
         self.loci, self.samples = self._matrix.shape
         self.digest = self._matrix.digest
+        self._masks: Words | None = None
+
+    def keeping(self, masks: Words) -> "Calls":
+        """The same blocks, with the calls that `keep_calls` drops taken as missing."""
+        view = copy.copy(self)
+        view._masks = masks
+        return view
+
+    def _sweep(
+        self, axis: int, term: Term, own: NDArray[Any], other: NDArray[Any], finish: Finish | None = None
+    ) -> Sums:
+        term = term if self._masks is None else partial(_masked, self._masks, term)
+        return self._matrix.sweep(axis, term, _floats(own), _floats(other), finish)
 
     def newton(self, axis: int, own: Floats, other: Floats) -> Step:
         """A Newton step for every locus's frequencies or every sample's proportions, the others held fixed."""
         term, finish = partial(_derivatives, axis == SAMPLES), partial(_newton, axis == SAMPLES)
-        rows, totals = self._matrix.sweep(axis, term, _floats(own), _floats(other), finish)
+        rows, totals = self._sweep(axis, term, own, other, finish)
         return Step(rows, *totals.sum(axis=0).tolist())
 
     def product(self, axis: int, coding: NDArray[Any] | Sequence[float], design: NDArray[Any]) -> Floats:
@@ -207,8 +108,8 @@ class Calls:
             if axis == LOCI
             else (np.empty((self.samples, 0)), np.hstack([codes, design], dtype=np.float32))
         )
-        return self._matrix.sweep(axis, partial(_product, axis == SAMPLES), _floats(own), _floats(other), _untile)[0]
+        return self._sweep(axis, partial(_product, axis == SAMPLES), own, other, _untile)[0]
 
     def single_trials(self) -> NDArray[np.int64]:
         """How many of each locus's calls have one allele."""
-        return self._matrix.sweep(LOCI, _single_trials, np.empty((self.loci, 0)), np.empty((self.samples, 0)))[0]
+        return self._sweep(LOCI, _single_trials, np.empty((self.loci, 0)), np.empty((self.samples, 0)))[0]

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from popscale import variables
 from popscale.admixture import sex
-from popscale.admixture.calls import LOCI, SAMPLES, Calls, Loci
+from popscale.admixture.calls import LOCI, SAMPLES, Calls
 from popscale.admixture.contigs import ContigRules
+from popscale.admixture.packing import Loci
 from popscale.engine.executor import Executor
 from popscale.errors import InputError, some
 from popscale.io.lazy import chunk_shape

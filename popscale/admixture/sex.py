@@ -38,11 +38,22 @@ class Numbering:
         return present[np.argsort(self.numbers[present])][-count:]
 
 
+def _found(contigs: Numbers, haploid_sexes: int) -> dict[int, int]:
+    return dict.fromkeys(np.flatnonzero(contigs).tolist(), haploid_sexes)
+
+
 def _lacking(seen: Numbers, expected: Numbers) -> Numbers:
     return (expected >= _LEAST_EXPECTED) & (seen <= _MOST_HETEROZYGOTES * expected)
 
 
-def _at_usual_rate(due: Numbers, all_seen: Numbers, all_due: Numbers, seen: Numbers) -> Numbers:
+def _heterozygotes(calls: Calls, axis: int, frequency: Numbers, design: Numbers) -> tuple[Numbers, Numbers]:
+    """Those seen, and those due under Hardy-Weinberg proportions, times `design`."""
+    return calls.product(axis, (0, 1, 0), design), calls.product(
+        axis, (2 * frequency * (1 - frequency))[:, None], design
+    )
+
+
+def _expected(seen: Numbers, due: Numbers, all_seen: Numbers, all_due: Numbers) -> Numbers:
     """Inbreeding and structure lower heterozygosity everywhere, so scale what is due by all the other calls."""
     return due * (all_seen - seen + 1) / (all_due - due + 1)
 
@@ -54,9 +65,8 @@ def with_inferred_males(calls: Calls, frequency: Numbers, numbering: Numbering, 
         return sexes
     design = np.zeros((calls.loci, len(last) + 1), np.float32)
     design[: len(numbering.contigs)] = np.column_stack([numbering.contigs[:, None] == last, numbering.contigs >= 0])
-    seen = calls.product(SAMPLES, (0, 1, 0), design)
-    due = calls.product(SAMPLES, (2 * frequency * (1 - frequency))[:, None], design)
-    lacking = _lacking(seen[:, :-1], _at_usual_rate(due[:, :-1], seen[:, -1:], due[:, -1:], seen[:, :-1]))
+    seen, due = _heterozygotes(calls, SAMPLES, frequency, design)
+    lacking = _lacking(seen, _expected(seen, due, seen[:, -1:], due[:, -1:]))[:, :-1]
     shares = lacking.mean(axis=0)
     # A cross or a selfed line leaves whole chromosomes homozygous too, but any of them alike.
     x = int((shares >= _LEAST_MALES).argmax())
@@ -69,30 +79,19 @@ def by_heterozygotes(calls: Calls, frequency: Numbers, numbering: Numbering, sex
     """The numbered contigs on which males have no heterozygotes, each with the sexes that have one copy."""
     if not (sexes == MALE).any():
         return {}
-    groups = np.column_stack([sexes == MALE, sexes != MALE])
-    male_seen, other_seen = map(numbering.totals, calls.product(LOCI, (0, 1, 0), groups).T)
-    male_due, other_due = map(
-        numbering.totals, calls.product(LOCI, (2 * frequency * (1 - frequency))[:, None], groups).T
-    )
-    all_seen, all_due = male_seen.sum() + other_seen.sum(), male_due.sum() + other_due.sum()
-    male_due, other_due = (
-        _at_usual_rate(due, all_seen, all_due, seen) for due, seen in ((male_due, male_seen), (other_due, other_seen))
-    )
-    males_lack = _lacking(male_seen, male_due) & (numbering.numbers > 0)
-    others_lack = _lacking(other_seen, other_due)
-    # A short scaffold may hold only fixed differences between populations, with no heterozygote of either sex.
+    per_locus = _heterozygotes(calls, LOCI, frequency, np.column_stack([sexes == MALE, sexes != MALE]))
+    # Each has a row for males and a row for the rest, and a column for each contig.
+    seen, due = (np.array([numbering.totals(group) for group in counts.T]) for counts in per_locus)
+    expected = _expected(seen, due, seen.sum(), due.sum())
+    males_lack, others_lack = _lacking(seen, expected) & (numbering.numbers > 0)
     is_last = np.isin(np.arange(len(numbering.numbers)), numbering.last(_LAST_NUMBERS))
-    found = {
-        int(contig): EVERYONE if others_lack[contig] else MALES
-        for contig in np.flatnonzero(males_lack & (is_last | ~others_lack))
-    }
-    # After an X come Y and MT, which often have too few SNPs to tell by.
-    for x in np.flatnonzero(males_lack & is_last & ~others_lack):
-        follows = np.isin(numbering.numbers - numbering.numbers[x], (1, 3)) & is_last
-        found |= dict.fromkeys(
-            np.flatnonzero(follows & (male_seen <= _MOST_HETEROZYGOTES * male_due)).tolist(), EVERYONE
-        )
-    return found
+
+    is_x = males_lack & ~others_lack
+    # A short scaffold may hold only fixed differences between populations, so only a last contig can be Y or MT.
+    # Those often have too few SNPs to tell by, but they stand one and three places after an X.
+    follows_x = np.isin(numbering.numbers, numbering.numbers[is_x & is_last, None] + (1, 3))
+    is_haploid = is_last & (males_lack | follows_x) & (seen[0] <= _MOST_HETEROZYGOTES * expected[0])
+    return _found(is_haploid, EVERYONE) | _found(is_x, MALES)
 
 
 def by_haploid_calls(calls: Calls, numbering: Numbering) -> dict[int, int]:
@@ -100,7 +99,7 @@ def by_haploid_calls(calls: Calls, numbering: Numbering) -> dict[int, int]:
     loci = numbering.totals(np.ones(len(numbering.contigs)))
     share = numbering.totals(calls.single_trials()) / np.maximum(loci * calls.samples, 1)
     found = (share > max(_LEAST_HAPLOID, 10 * np.median(share[numbering.contigs]))) & (numbering.numbers > 0)
-    return dict.fromkeys(np.flatnonzero(found).tolist(), MALES)
+    return _found(found, MALES)
 
 
 def by_copy_numbers(copy_numbers: xr.DataArray, numbering: Numbering, sexes: Numbers) -> dict[int, int]:

@@ -7,8 +7,20 @@ import typer
 from typer import Option
 
 import popscale
-from popscale.cli.options import Cnv, Folder, Inputs, Labels, NewStore, Quiet, Scheduler, Seed, Threads
+from popscale.cli.options import (
+    Cnv,
+    Folder,
+    Inputs,
+    Labels,
+    NewStore,
+    Quiet,
+    Scheduler,
+    Seed,
+    Threads,
+    WithOptionalFolds,
+)
 from popscale.cli.session import session
+from popscale.defaults import ADMIXED, MAX_ITERATIONS, MISSING_CALLS, RARE
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +65,7 @@ def demo(output: Folder = "popscale-demo", seed: Seed = 0, threads: Threads = No
         print(f"Report: {folder.save(result, kept.getvalue())}")
 
 
-@app.command()
+@app.command(cls=WithOptionalFolds)
 def fit(
     *,
     inputs: Inputs = None,
@@ -61,8 +73,11 @@ def fit(
     output: Folder,
     cnv: Cnv = None,
     labels: Labels = None,
+    cv: Annotated[
+        int | None, Option(metavar="[FOLDS]", help="Choose K by cross-validation, in 5 folds by default.")
+    ] = None,
     runs: Annotated[int | None, Option(metavar="N", help="Starts to climb from. By default as the data need.")] = None,
-    max_iterations: Annotated[int, Option(metavar="N", help="Where a run stops unconverged.")] = 1000,
+    max_iterations: Annotated[int, Option(metavar="N", help="Where a run stops unconverged.")] = MAX_ITERATIONS,
     include: Annotated[str, _contigs("Sex-linked or mitochondrial contigs to fit too, as X,MT or all.")] = "",
     autosomes: Annotated[str, _contigs("Contigs to take as autosomes regardless, or all.")] = "",
     sex_linked: Annotated[str, _contigs("Contigs to take as an X, whatever their names.")] = "",
@@ -84,6 +99,7 @@ def fit(
             result = popscale.fit(
                 ds,
                 k=k,
+                cv=False if cv is None else cv,
                 runs=runs,
                 seed=seed,
                 max_iterations=max_iterations,
@@ -123,9 +139,9 @@ def simulate(
     cnvs: Annotated[int, Option(metavar="N", help="CNVs.")] = 0,
     k: Annotated[int, Option("-k", "-K", metavar="K", help="Populations.")] = 3,
     fst: Annotated[float | None, Option(help="Drift on each branch of the tree. By default from 0.01 to 0.1.")] = None,
-    admixed: Annotated[float, Option(help="Share of people with mixed ancestry.")] = 0.4,
-    rare: Annotated[float, Option(help="Share of SNPs with a frequency under 0.05.")] = 0.0,
-    missing: Annotated[float, Option(help="Share of calls that are missing.")] = 0.002,
+    admixed: Annotated[float, Option(help="Share of people with mixed ancestry.")] = ADMIXED,
+    rare: Annotated[float, Option(help="Share of SNPs with a frequency under 0.05.")] = RARE,
+    missing: Annotated[float, Option(help="Share of calls that are missing.")] = MISSING_CALLS,
     seed: Seed = 0,
     threads: Threads = None,
     scheduler: Scheduler = None,

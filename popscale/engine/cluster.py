@@ -3,6 +3,7 @@
 import ctypes
 import importlib.metadata
 import logging
+import math
 import platform
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -28,9 +29,9 @@ log = logging.getLogger(__name__)
 _LARGEST_PATCH = 256e6
 
 
-def patches_for(nbytes: int, threads: int) -> int:
-    """Two for each thread, so that workers that join later have something to take."""
-    return max(2 * threads, int(nbytes / _LARGEST_PATCH))
+def patches_for(nbytes: int, threads: int, memory_per_thread: float = math.inf) -> int:
+    """Two or more for each thread, so that later workers have something to take, and small enough to spill."""
+    return max(2 * threads, int(nbytes / min(_LARGEST_PATCH, memory_per_thread / 16)))
 
 
 def _prepare_worker() -> None:
@@ -141,7 +142,9 @@ class Cluster:
         return list(self._client.get(HighLevelGraph(layers, {"free": set(), "placed": {"free"}}), keys, sync=False))
 
     def patches_for(self, nbytes: int) -> int:
-        return patches_for(nbytes, sum(self._threads.values()))
+        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+        limits = [worker["memory_limit"] / worker["nthreads"] for worker in workers if worker["memory_limit"]]
+        return patches_for(nbytes, sum(self._threads.values()), min(limits, default=math.inf))
 
     def keeper(self) -> Callable[[Any], Any]:
         # Workers spill whole patches themselves, under their own memory limits.
@@ -154,7 +157,7 @@ class Cluster:
         with _explained(), progress.step("Reading calls", "parts", len(keys)) as advance:
             patches = self._submit(graph, keys, places)
             for patch in as_completed(patches):
-                if patch.status != "finished":
+                if patch.status in ("error", "cancelled"):
                     patch.result()  # Raises the task's error. A finished patch is never fetched.
                 advance("")
         return patches

@@ -102,4 +102,4 @@ def read(*inputs: Location, cnv: Location | None = None, labels: Location | None
 
 def stem_of(ds: xr.Dataset) -> str:
     """The name of the first file that the dataset came from, without its extensions."""
-    return _EXTENSION.sub("", ds.attrs.get("inputs", [""])[0]) or "popscale"
+    return _EXTENSION.sub("", (ds.attrs.get("inputs") or [""])[0]) or "popscale"

@@ -9,7 +9,7 @@ _FIELD = 21
 
 
 @device
-def _splitmix(key: np.uint64, counter: int) -> np.uint64:
+def splitmix(key: np.uint64, counter: int) -> np.uint64:
     """Draw number `counter` of the SplitMix64 stream that starts at `key`."""
     x = key + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -42,7 +42,7 @@ def draw_calls(
                 h[sample] += frequency * proportions[a, sample]
         key = keys[locus]
         for sample in range(samples):
-            bits = _splitmix(key, sample)
+            bits = splitmix(key, sample)
             lost = -np.int8(_uniform(bits, 2) < np.float32(missing))
             calls[locus, sample, 0] = np.int8(_uniform(bits, 0) < h[sample]) | lost
             calls[locus, sample, 1] = np.int8(_uniform(bits, 1) < h[sample]) | lost

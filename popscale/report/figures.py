@@ -1,10 +1,12 @@
 """Matplotlib figures of a fit."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
@@ -15,6 +17,7 @@ from popscale.report.colours import ancestry_colours
 MOST_BARS = 2000
 
 _WIDTH = 10.0
+_BLUE, _GREY = "#0072b2", "#aaaaaa"
 _LONGEST_LABEL = 24
 _CHARACTERS_ACROSS = 125
 _NAMES_ACROSS = 75
@@ -87,20 +90,35 @@ def bar_plot(result: xr.Dataset, order: NDArray[np.intp] | None = None) -> Figur
     return figure
 
 
+def _small_axes(across: str, up: str) -> tuple[Figure, Axes]:
+    """Half the page wide, with whole numbers across."""
+    figure = Figure(figsize=(_WIDTH / 2, 2.3))
+    axes = figure.add_axes((0.2, 0.2, 0.77, 0.75), xlabel=across, ylabel=up)
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    axes.tick_params(labelsize=9)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
 def convergence_plot(result: xr.Dataset) -> Figure:
     """How far each run's log-likelihood was below the best, by iteration."""
-    figure = Figure(figsize=(_WIDTH / 2, 2.3))
-    axes = figure.add_axes((0.16, 0.2, 0.81, 0.75))
+    figure, axes = _small_axes("Iteration", "Below the best")
     ends = result.run_log_likelihood.values
     # The logarithm is taken here because Matplotlib's log axes load its slow typesetter for mathematics.
     gaps = np.log10(np.maximum(float(result.log_likelihood) - result.run_trace.values, 0.01))
     for run in np.argsort(ends, kind="stable"):
-        colour = "#0072b2" if result.run_reached_best.values[run] else "#aaaaaa"
+        colour = _BLUE if result.run_reached_best.values[run] else _GREY
         axes.plot(np.arange(1, gaps.shape[1] + 1), gaps[run], color=colour, linewidth=1.2)
     powers = np.arange(-2, np.nanmax(gaps) + 1, 2)
     axes.set_yticks(powers, [f"{10**power:g}" for power in powers])
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.tick_params(labelsize=9)
-    axes.set(xlabel="Iteration", ylabel="Below the best")
-    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def criterion_plot(results: Mapping[int, xr.Dataset], name: str, title: str) -> Figure:
+    """`cv_error` or `bic` against K, with the lowest marked."""
+    figure, axes = _small_axes("K", title)
+    ks, values = np.array(list(results)), np.array([float(result[name]) for result in results.values()])
+    axes.plot(ks, values, "o-", color=_GREY, markersize=4)
+    axes.plot(ks[values.argmin()], values.min(), "o", color=_BLUE, markersize=8)
+    axes.yaxis.set_major_formatter("{x:.4g}")
     return figure

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from popscale.report.colours import ancestry_colours
-from popscale.report.figures import MOST_BARS, bar_plot, convergence_plot, sample_order
+from popscale.report.figures import MOST_BARS, bar_plot, convergence_plot, criterion_plot, sample_order
 
 
 def _image(figure: Figure) -> str:
@@ -35,8 +35,19 @@ def render(title: str, results: Mapping[int, xr.Dataset], summary: Mapping[str, 
         }
         for fit in summary["fits"]
     ]
+    criteria = (
+        {"cv_error": "Cross-validation error", "bic": "BIC"}
+        if summary["recommended_k"] in results and len(results) > 1
+        else {}
+    )
+    curves = {title: _image(criterion_plot(results, name, title)) for name, title in criteria.items()}
     environment = Environment(loader=PackageLoader("popscale.report", "."), autoescape=True, trim_blocks=True)
     environment.filters["grouped"] = "{:,}".format
     return environment.get_template("page.html").render(
-        title=title, summary=summary, fits=fits, colours=ancestry_colours(max(results)), binned=len(order) > MOST_BARS
+        title=title,
+        summary=summary,
+        fits=fits,
+        curves=curves,
+        colours=ancestry_colours(max(results)),
+        binned=len(order) > MOST_BARS,
     )

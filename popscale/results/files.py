@@ -18,7 +18,14 @@ FORMAT_VERSION = 1
 FORMAT_ATTRIBUTE = "popscale_result_format"
 STORE, REPORT = "result.zarr", "report.html"
 
-_PROVENANCE = ("popscale_version", "settings", "left_out_contigs")
+# Each attribute, and its value where a result lacks it.
+_PROVENANCE: dict[str, object] = {
+    "popscale_version": None,
+    "inputs": [],
+    "settings": {},
+    "left_out_contigs": {},
+    "recommended_k": None,
+}
 _CHUNKS = dict.fromkeys(("variants", "samples", "cnvs"), 2**18) | {"runs": 1}
 
 
@@ -31,27 +38,29 @@ def _by_k(result: xr.Dataset | xr.DataTree) -> dict[int, xr.Dataset]:
     by_k = {}
     for fit in fits:
         variables.require(fit, "sample_id", "sample_ancestry", "run_trace", source="The result")
-        estimates = [name for name, array in fit.variables.items() if set(array.dims) & set(variables.FIT_DIMS)]
-        kept = fit[[name for name in (*variables.ANNOTATIONS, "log_likelihood", *estimates) if name in fit]]
-        rows = {f"{kind}s": fit[f"{kind}_used"].values for kind in ("variant", "cnv") if f"{kind}_used" in fit}
-        kept.attrs = {"inputs": fit.attrs.get("inputs", []), **{name: fit.attrs.get(name, {}) for name in _PROVENANCE}}
-        by_k[fit.sizes["ancestries"]] = kept.isel(rows).compute()
+        kept = fit[[name for name in (*variables.ANNOTATIONS, *variables.FIT_VARIABLES) if name in fit]]
+        used = {f"{kind}s": f"{kind}_used" for kind in ("variant", "cnv") if f"{kind}_used" in fit}
+        kept = kept.isel({dim: fit[name].values for dim, name in used.items()}).drop_vars(used.values())
+        kept.attrs = {name: fit.attrs.get(name, absent) for name, absent in _PROVENANCE.items()}
+        by_k[fit.sizes["ancestries"]] = kept.compute()
     return dict(sorted(by_k.items()))
 
 
 def write_files(result: xr.Dataset | xr.DataTree, folder: UPath, prefix: str | None, log: str) -> None:
     results = _by_k(result)
-    largest, summary = results[max(results)], summarise(results)
-    stem = prefix or stem_of(largest)
+    summary = summarise(results)
+    main = results.get(summary["recommended_k"], results[max(results)])
+    stem = prefix or stem_of(main)
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    groups = {"": largest.assign_attrs({FORMAT_ATTRIBUTE: FORMAT_VERSION, "created": created})}
+    groups = {"": main.assign_attrs({FORMAT_ATTRIBUTE: FORMAT_VERSION, "created": created})}
     for k, fit in results.items():
         groups[f"k/{k}"] = fit.drop_vars(set(variables.ANNOTATIONS) - {"sample_id"}, errors="ignore")
-        # Scripts written for ADMIXTURE look for the second line.
+        # Scripts written for ADMIXTURE look for these lines.
         log += f"Result for K={k}\nLoglikelihood: {float(fit.log_likelihood):.6f}\n"
+        log += f"CV error (K={k}): {float(fit.cv_error):.5f}\n" if "cv_error" in fit else ""
 
     write_store(folder / STORE, groups, _CHUNKS)
-    write_loci(largest, folder)
+    write_loci(main, folder)
     for fit in results.values():
         write_estimates(fit, folder, stem)
     texts = {

@@ -15,6 +15,8 @@ def _fit(k: int, result: xr.Dataset) -> dict[str, Any]:
     return {
         "k": k,
         "log_likelihood": float(result.log_likelihood),
+        "bic": float(result.bic),
+        "cv_error": float(result.cv_error) if "cv_error" in result else None,
         "converged": bool(result.run_converged.values[best]),
         "iterations": int(np.isfinite(result.run_trace.values[best]).sum()),
         "runs": result.sizes["runs"],
@@ -30,7 +32,7 @@ def summarise(results: Mapping[int, xr.Dataset]) -> dict[str, Any]:
     any_k = results[max(results)]
     return {
         "format_version": SUMMARY_FORMAT,
-        **{name: any_k.attrs[name] for name in ("popscale_version", "inputs", "settings", "left_out_contigs")},
+        **any_k.attrs,
         **{dim: any_k.sizes.get(dim, 0) for dim in ("samples", "variants", "cnvs")},
         "samples_without_estimate": any_k.sample_id.values[np.isnan(any_k.sample_ancestry.values[:, 0])].tolist(),
         "fits": [_fit(k, result) for k, result in results.items()],

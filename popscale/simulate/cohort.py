@@ -8,7 +8,8 @@ from dask.array.core import normalize_chunks
 from numpy.typing import NDArray
 
 from popscale import variables
-from popscale.errors import OptionError
+from popscale.defaults import ADMIXED, LARGEST_K, MISSING_CALLS, RARE
+from popscale.errors import require_between
 from popscale.io.lazy import CHUNK_CALLS, lazy_calls, slices
 from popscale.kernels.draws import draw_calls
 from popscale.variables import MISSING
@@ -69,9 +70,9 @@ def simulate_cohort(
     k: int,
     cnvs: int = 0,
     fst: float | None = None,
-    admixed: float = 0.4,
-    rare: float = 0.0,
-    missing: float = 0.002,
+    admixed: float = ADMIXED,
+    rare: float = RARE,
+    missing: float = MISSING_CALLS,
     seed: int = 0,
 ) -> xr.Dataset:
     """A lazy dataset with its truth in the `true_` variables. Calls are drawn only when they are used.
@@ -90,19 +91,18 @@ def simulate_cohort(
         The share of calls that are missing.
     """
     drift = _DRIFT if fst is None else (fst, fst)
-    for name, value, lowest, highest in (
-        ("samples", samples, 1, MOST),
-        ("variants", variants, 1, MOST),
-        ("cnvs", cnvs, 0, MOST),
-        ("K", k, 1, 64),
-        ("fst", drift[0], 1e-6, 0.99),
-        ("admixed", admixed, 0, 1),
-        ("rare", rare, 0, 1),
-        ("missing", missing, 0, 1),
-        ("seed", seed, 0, 2**63),
+    for limits in (
+        ("--samples", samples, 1, MOST),
+        ("--variants", variants, 1, MOST),
+        ("--cnvs", cnvs, 0, MOST),
+        ("-k", k, 1, LARGEST_K),
+        ("--fst", drift[0], 1e-6, 0.99),
+        ("--admixed", admixed, 0, 1),
+        ("--rare", rare, 0, 1),
+        ("--missing", missing, 0, 1),
+        ("--seed", seed, 0, 2**63),
     ):
-        if not lowest <= value <= highest:
-            raise OptionError(f"Cannot simulate with {name} = {value}. Give a value from {lowest:,} to {highest:,}.")
+        require_between(*limits)
 
     rng = np.random.default_rng(seed)
     shares = rng.dirichlet(np.full(k, 4.0))

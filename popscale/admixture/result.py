@@ -1,0 +1,58 @@
+"""A fit as a dataset."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from popscale import variables
+from popscale.admixture.ancestries import hudson_fst, order_like
+from popscale.admixture.climb import Climb
+from popscale.admixture.cohort import Cohort
+from popscale.admixture.search import Run, Search
+from popscale.kernels.likelihood import Doubles, Floats
+
+
+def _proportions(cohort: Cohort, q: Floats) -> Doubles:
+    return np.where(cohort.called[:, None], q / q.sum(axis=1, keepdims=True, dtype=np.float64), np.nan)
+
+
+def _frequencies(cohort: Cohort, f: Floats) -> xr.Dataset:
+    """A row for every locus of the input, and Fst from the SNPs or, with none, from the CNVs."""
+    arrays: dict[str, NDArray[Any]] = {}
+    rest = np.where(cohort.trials[:, None] > 0, f, np.nan)
+    for kind, used in cohort.used.items():
+        frequencies = np.full((len(used), f.shape[1]), np.nan)
+        frequencies[used], rest = np.split(rest, [used.sum()])
+        arrays |= {f"{kind}_ancestry_frequency": frequencies, f"{kind}_used": used}
+        if len(known := frequencies[~np.isnan(frequencies[:, 0])]):
+            arrays.setdefault("ancestry_fst", hudson_fst(known))
+    return variables.dataset(**arrays)
+
+
+def describe(search: Search, best: Climb, runs: list[Run], smaller: xr.Dataset | None) -> xr.Dataset:
+    """The result for one K, with its ancestries in the order of the fit for a `smaller` K."""
+    cohort, called = search.cohort, search.cohort.called
+    order = order_like(best.q[called], smaller.sample_ancestry.values[called] if smaller else None)
+    q = _proportions(cohort, best.q[:, order])
+    aligned = [run.q[:, order if run.q is best.q else order_like(run.q[called], q[called])] for run in runs]
+    ends = np.array([run.trace[-1] for run in runs])
+    longest = max(len(run.trace) for run in runs)
+    return variables.dataset(
+        ancestry_id=np.array([f"A{index + 1}" for index in range(len(order))], object),
+        sample_ancestry=q,
+        log_likelihood=best.log_likelihood,
+        run_log_likelihood=ends,
+        run_converged=np.array([run.converged for run in runs]),
+        run_reached_best=ends >= best.log_likelihood - search.level,
+        run_trace=np.array([np.pad(run.trace, (0, longest - len(run.trace)), constant_values=np.nan) for run in runs]),
+        run_sample_ancestry=np.array([_proportions(cohort, each) for each in aligned], np.float32),
+    ).assign(_frequencies(cohort, best.f[:, order]))
+
+
+def as_tree(shared: xr.Dataset, results: Mapping[int, xr.Dataset]) -> xr.DataTree:
+    """Each result at `k/K`, with what names its samples."""
+    people = shared[[name for name in ("sample_id", "sample_label") if name in shared]]
+    return xr.DataTree.from_dict({"/": shared, **{f"k/{k}": people.assign(result) for k, result in results.items()}})

@@ -1,0 +1,95 @@
+"""The search for the best optimum at one K: climbs from one start or several."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from popscale import progress
+from popscale.admixture.calls import Calls
+from popscale.admixture.climb import Climb, advance
+from popscale.admixture.cohort import Cohort
+from popscale.admixture.start import Starts
+from popscale.engine.checkpoint import Checkpoints
+from popscale.kernels.likelihood import Doubles, Floats
+
+log = logging.getLogger(__name__)
+
+# Two optima are level within 1e-8 for each genotype, or 1. A climb stops at a fiftieth of that.
+_LEVEL_PER_GENOTYPE = 1e-8
+_TOLERANCE = 0.02
+# When the start is in doubt, a small cohort gets more runs than a large one.
+_FEWEST_RIVAL_RUNS, _MOST_RIVAL_RUNS, _RIVAL_GENOTYPES = 3, 10, 7e7
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that shapes a result, besides the calls and K."""
+
+    seed: int
+    runs: int | None
+    max_iterations: int
+    cv: int | None
+
+
+class Run(NamedTuple):
+    q: Floats
+    trace: Doubles
+    converged: bool
+
+
+@dataclass(frozen=True)
+class Search:
+    cohort: Cohort
+    settings: Settings
+    checkpoints: Checkpoints
+
+    @property
+    def _genotypes(self) -> int:
+        return self.cohort.calls.loci * self.cohort.calls.samples
+
+    @property
+    def level(self) -> float:
+        """Log-likelihoods closer than this count as equal."""
+        return max(1.0, _LEVEL_PER_GENOTYPE * self._genotypes)
+
+    def climb(
+        self, name: str, title: str, calls: Calls, start: Callable[[], tuple[Floats, Floats]], to_beat: float = -np.inf
+    ) -> Climb:
+        """From `start()`, or from the checkpoint of this name."""
+
+        def step(state: Climb) -> Climb:
+            state = advance(state, calls, _TOLERANCE * self.level, self.settings.max_iterations, to_beat)
+            report(f"log-likelihood {state.log_likelihood:,.1f}")
+            return state
+
+        with progress.step(title, "iterations") as report:
+            return self.checkpoints.iterate(name, Climb, lambda: Climb.starting_at(*start()), step)
+
+    def best_of_runs(self, k: int) -> tuple[Climb, list[Run]]:
+        """The best climb, and how each went."""
+        starts, asked = Starts(self.cohort, k, self.settings.seed, self.checkpoints), self.settings.runs
+        rivals = int(np.clip(_RIVAL_GENOTYPES / self._genotypes, _FEWEST_RIVAL_RUNS, _MOST_RIVAL_RUNS))
+        count = asked or (rivals if starts.in_doubt else 1)
+        best: Climb | None = None
+        runs = []
+        for run in range(count):
+            # Runs that the user asked for go to their ends, so that the count of those at the best is fair.
+            to_beat = best.log_likelihood - self.level if best and not asked else -np.inf
+            names = f"K{k}-run{run + 1}", f"K={k}: run {run + 1} of {count}"
+            end = self.climb(*names, self.cohort.calls, partial(starts.point, run), to_beat)
+            runs.append(Run(end.q, end.trace, end.converged))
+            if best is None or end.log_likelihood > best.log_likelihood:
+                best = end
+        assert best
+        level = sum(run.trace[-1] >= best.log_likelihood - self.level for run in runs)
+        reached = f"; {level} of {count} runs reached it" if count > 1 else ""
+        log.info("K=%d: log-likelihood %.2f after %d iterations%s", k, best.log_likelihood, len(best.trace), reached)
+        if not best.converged:
+            log.warning(
+                "K=%d did not converge in %d iterations. Raise --max-iterations, or lower K", k, len(best.trace)
+            )
+        return best, runs

@@ -1,0 +1,8 @@
+"""Defaults and limits that the command line and the API share. Importing them loads nothing else."""
+
+LARGEST_K = 64
+FOLDS = 5
+MAX_ITERATIONS = 1000
+
+# Of a simulation: the shares of admixed people, rare SNPs and missing calls.
+ADMIXED, RARE, MISSING_CALLS = 0.4, 0.0, 0.002
