@@ -16,7 +16,7 @@ CASES: dict[str, dict[str, Any]] = {
     **{f"wide-{k}": WIDE | {"k": k} for k in (3, 5, 8, 12, 20)},
     **{f"tall-{k}": TALL | {"k": k} for k in (3, 5, 8, 12, 20)},
     "weak-5": WIDE | {"k": 5, "fst": 0.005},
-    "rare-8": {"samples": 10_000, "variants": 28_000, "k": 8, "rare": 0.7},
+    "rare-8": {"samples": 10_000, "variants": 36_000, "k": 8, "rare": 0.7},
     "missing-5": TALL | {"k": 5, "missing": 0.2},
 }
 

@@ -9,7 +9,7 @@ from popscale import progress
 from popscale.admixture.calls import LOCI, SAMPLES
 from popscale.admixture.cohort import Cohort
 from popscale.engine.checkpoint import Checkpoints
-from popscale.kernels.likelihood import Doubles
+from popscale.kernels.likelihood import Doubles, Floats
 
 _SPARE_COMPONENTS = 6
 _ROUNDS = 5
@@ -21,9 +21,14 @@ _VARIANCE_FLOOR = 0.03
 class _Krylov:
     """Orthonormal columns, and the samples' Gram matrix times each."""
 
-    basis: Doubles
-    images: Doubles
+    basis: Floats
+    images: Floats
     done: bool
+
+
+def bytes_per_sample(k: int) -> int:
+    """The most that finding the components takes: a basis and its images, each twice while they grow."""
+    return 4 * 4 * _ROUNDS * (k + _SPARE_COMPONENTS)
 
 
 def centred_coding(cohort: Cohort) -> NDArray[np.float32]:
@@ -38,14 +43,16 @@ def principal_components(
     calls, coding = cohort.calls, centred_coding(cohort)
     weights = 1 / (cohort.frequency * (1 - cohort.frequency) + _VARIANCE_FLOOR)[:, None]
     # A sample's heterozygotes estimate the noise on its diagonal entry. Left in, its spread hides weak components.
-    noise = calls.product(SAMPLES, (0, 1, 0), weights).astype(np.float64)
+    noise = calls.product(SAMPLES, (0, 1, 0), weights)
     noise = np.where(cohort.called[:, None], noise - noise[cohort.called].mean(), 0)
     width, rounds = count + _SPARE_COMPONENTS, _ROUNDS
     if calls.samples <= width * rounds:
         width, rounds = calls.samples, 1
 
     def extend(state: _Krylov) -> _Krylov:
-        block = state.images[:, -width:] if state.basis.size else rng.standard_normal((calls.samples, width))
+        block = (
+            state.images[:, -width:] if state.basis.size else rng.standard_normal((calls.samples, width), np.float32)
+        )
         for _ in range(2):
             block = np.linalg.qr(block - state.basis @ (state.basis.T @ block))[0]
         images = calls.product(SAMPLES, coding, calls.product(LOCI, coding, block) * weights) - noise * block
@@ -53,10 +60,10 @@ def principal_components(
         basis = np.hstack([state.basis, block])
         return _Krylov(basis, np.hstack([state.images, images]), done=basis.shape[1] == width * rounds)
 
-    nothing = np.empty((calls.samples, 0))
+    nothing = np.empty((calls.samples, 0), np.float32)
     with progress.step(f"K={count + 1}: finding a start", "rounds", rounds) as advance:
         space = checkpoints.iterate(name, _Krylov, lambda: _Krylov(nothing, nothing, done=False), extend)
-    values, vectors = np.linalg.eigh(space.basis.T @ space.images)
+    values, vectors = np.linalg.eigh((space.basis.T @ space.images).astype(np.float64))
     kept = slice(None, -count - _SPARE_COMPONENTS - 1, -1)
-    components = space.images @ vectors[:, kept]
+    components = (space.images @ vectors[:, kept].astype(np.float32)).astype(np.float64)
     return components / np.maximum(np.linalg.norm(components, axis=0), 1e-30), np.maximum(values[kept], 1e-30)

@@ -12,6 +12,7 @@ import xarray as xr
 from popscale import variables
 from popscale.admixture.choice import bic, cross_validation_error
 from popscale.admixture.cohort import load_cohort
+from popscale.admixture.components import bytes_per_sample
 from popscale.admixture.result import as_tree, describe
 from popscale.admixture.search import Search, Settings
 from popscale.defaults import FOLDS, LARGEST_K, MAX_ITERATIONS
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 # The climb's state twice over, the steps, and what is written at the end.
 _BYTES_PER_PARAMETER = 4 * 24
-# Ids, tallies and principal components.
+# Ids and tallies.
 _BYTES_PER_ROW = 400
 
 
@@ -126,7 +127,8 @@ def fit(
     variables.require(ds, "sample_id")
     _refuse_too_many(ks[-1], ds.sizes["samples"])
     rows = sum(ds.sizes.get(dim, 0) for dim in ("samples", "variants", "cnvs"))
-    reserved = rows * (_BYTES_PER_PARAMETER * ks[-1] + 8 * sum(ks) + _BYTES_PER_ROW)
+    working = max(rows * _BYTES_PER_PARAMETER * ks[-1], ds.sizes["samples"] * bytes_per_sample(ks[-1]))
+    reserved = working + rows * (8 * sum(ks) + _BYTES_PER_ROW)
     folder = locate(work_dir) if work_dir else None
     spill_folder = Path(folder.path) if folder and is_local(folder) else None
 

@@ -91,11 +91,11 @@ class Checkpoints:
     def _save(self) -> None:
         for name, state in list(self._unsaved.items()):
             assert self._root
-            folder, content = self._root / self._job, io.BytesIO()
+            folder = self._root / self._job
             make_folder(folder)
-            np.savez(content, allow_pickle=False, **{field.name: getattr(state, field.name) for field in fields(state)})
-            draft = folder / f"{uuid.uuid4().hex}.draft"
-            draft.write_bytes(content.getvalue())
+            arrays = {field.name: getattr(state, field.name) for field in fields(state)}
+            with (draft := folder / f"{uuid.uuid4().hex}.draft").open("wb") as file:
+                np.savez(file, **arrays)
             draft.fs.mv(draft.path, (folder / f"{name}.npz").path)
             del self._unsaved[name]
         self._saved_at = time.monotonic()

@@ -26,12 +26,18 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LARGEST_PATCH = 256e6
+_LARGEST_PATCH = 600e6
+_LARGE_CLUSTER = 32
 
 
 def patches_for(nbytes: int, threads: int, memory_per_thread: float = math.inf) -> int:
-    """Two or more for each thread, so that later workers have something to take, and small enough to spill."""
-    return max(2 * threads, int(nbytes / min(_LARGEST_PATCH, memory_per_thread / 16)))
+    """Enough to keep every thread busy, and small enough to spill.
+
+    Two for each thread even out the loads, and leave something for workers that join. But each costs the scheduler
+    milliseconds in every sweep, so a large cluster gets one for each thread where halving gives about that many.
+    """
+    one_will_do = threads >= _LARGE_CLUSTER and 2 ** math.ceil(math.log2(threads)) < 1.15 * threads
+    return max(threads if one_will_do else 2 * threads, int(nbytes / min(_LARGEST_PATCH, memory_per_thread / 16)))
 
 
 def _prepare_worker() -> None:

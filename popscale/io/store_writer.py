@@ -28,7 +28,9 @@ from upath import UPath
 from popscale import progress
 from popscale.io.store_reader import address, plain_text
 
-_TASKS_PER_THREAD = 24
+_TASKS_PER_THREAD = 48
+_SPARSE = 0.01
+_UNSHUFFLED = Blosc("lz4", clevel=1, shuffle=Blosc.NOSHUFFLE, blocksize=2**18)
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,10 @@ class _Target:
             whole[tuple(map(slice, values.shape))] = values
             values = whole
         content = VLenUTF8().encode(values.ravel()) if values.dtype == object else np.ascontiguousarray(values)
-        self.path.fs.pipe_file(f"{self.path.path}/{'.'.join(map(str, place)) or 0}", self.compressor.encode(content))
+        # Each chunk's header says how it was packed. Shuffling is most of the work, and rare flags gain little by it.
+        is_sparse = values.dtype == bool and np.count_nonzero(content) < _SPARSE * values.size
+        compressor = _UNSHUFFLED if is_sparse else self.compressor
+        self.path.fs.pipe_file(f"{self.path.path}/{'.'.join(map(str, place)) or 0}", compressor.encode(content))
 
     def put_all(self, values: NDArray[Any]) -> None:
         for place in np.ndindex(*(-(-size // chunk) for size, chunk in zip(values.shape, self.chunks, strict=True))):
