@@ -12,6 +12,7 @@ from popscale.version import __version__
 
 if TYPE_CHECKING:
     from popscale.admixture.fit import fit
+    from popscale.admixture.posterior import posterior
     from popscale.io.convert import convert, write
     from popscale.io.read import read
     from popscale.results.folder import save
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "convert": "io.convert",
     "fit": "admixture.fit",
+    "posterior": "admixture.posterior",
     "read": "io.read",
     "save": "results.folder",
     "simulate_cohort": "simulate.cohort",
@@ -35,6 +37,7 @@ __all__ = [
     "__version__",
     "convert",
     "fit",
+    "posterior",
     "read",
     "save",
     "simulate_cohort",

@@ -34,6 +34,10 @@ def require_between(name: str, value: float, lowest: float, highest: float) -> f
     return value
 
 
+def require_seed(seed: int) -> int:
+    return int(require_between("--seed", seed, 0, 2**63))
+
+
 def some(names: Iterable[object], limit: int = 3) -> str:
     """The first few names, for a message."""
     first = [str(name) for name in islice(names, limit + 1)]

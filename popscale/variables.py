@@ -68,7 +68,32 @@ FIT_VARIABLES = {
     "run_trace": Variable(("runs", "iterations"), _REAL, "Log-likelihood by iteration, NaN after the end"),
     "run_sample_ancestry": Variable(("runs", "samples", "ancestries"), _REAL, "Q of each run"),
 }
-VARIABLES = COHORT_VARIABLES | FIT_VARIABLES
+_DRAWS = ("chain", "draw")
+_SPREADS = {"sd": "Posterior SD", "lower": "2.5% point", "upper": "97.5% point", "rhat": "Split R-hat"}
+POSTERIOR_VARIABLES = {
+    **{
+        f"{name}_{suffix}": Variable(FIT_VARIABLES[name].dims, _REAL, f"{meaning} of {name}")
+        for name in ("sample_ancestry", "variant_ancestry_frequency", "cnv_ancestry_frequency")
+        for suffix, meaning in _SPREADS.items()
+    },
+    "sample_ancestry_ess": Variable(("samples", "ancestries"), _REAL, "Effective sample size of sample_ancestry"),
+    "ancestry_concentration": Variable(("ancestries",), _REAL, "Posterior mean of Q's Dirichlet parameter"),
+    "ancestry_concentration_rhat": Variable(("ancestries",), _REAL, "Split R-hat of ancestry_concentration"),
+    "ancestry_concentration_ess": Variable(("ancestries",), _REAL, "Effective sample size of ancestry_concentration"),
+    "linkage_inflation": Variable((), _REAL, "The factor by which LD widens the variance of Q"),
+    "converged": Variable((), _FLAG, "Whether all chains agree"),
+    "burn_in": Variable((), _WHOLE, "Sweeps discarded from each chain"),
+    "thinning": Variable((), _WHOLE, "Sweeps for each draw"),
+    "chain_used": Variable(("chain",), _FLAG, "Whether the chain sat in the best mode, and so is in the estimates"),
+    "draw_log_likelihood": Variable(_DRAWS, _REAL, "Log-likelihood of each draw"),
+    "draw_ancestry_concentration": Variable((*_DRAWS, "ancestries"), _REAL, "Draws of the concentrations"),
+    **{
+        f"draw_{name}": Variable((*_DRAWS, *FIT_VARIABLES[name].dims), _REAL, f"Draws of {name}")
+        for name in ("sample_ancestry", "variant_ancestry_frequency", "cnv_ancestry_frequency")
+    },
+}
+RESULT_VARIABLES = FIT_VARIABLES | POSTERIOR_VARIABLES
+VARIABLES = COHORT_VARIABLES | RESULT_VARIABLES
 
 #: What names the rows of a result, and so always goes with it.
 ANNOTATIONS = (
@@ -80,6 +105,12 @@ ANNOTATIONS = (
 def dataset(**arrays: Any) -> xr.Dataset:
     """A dataset of registered variables, each given its dimensions."""
     return xr.Dataset({name: (VARIABLES[name].dims, array) for name, array in arrays.items()})
+
+
+def carried_over(ds: xr.Dataset, merge: bool) -> xr.Dataset:
+    """What a result keeps of its input: all but earlier results, or only what names the rows."""
+    kept = ds if merge else ds[[name for name in ANNOTATIONS if name in ds]]
+    return kept.drop_vars(RESULT_VARIABLES, errors="ignore")
 
 
 def require(ds: xr.Dataset, *names: str, source: str = "The dataset") -> None:

@@ -1,7 +1,7 @@
 """SNP and CNV calls as one matrix of loci by samples, and the passes that the model makes over it."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from popscale.admixture.packing import ONE_TRIAL, Block, Loci, add_packing, assemble
 from popscale.engine.executor import Executor, Graph
 from popscale.engine.grid import Sums
-from popscale.engine.matrix import COLUMNS, ROWS, BlockMatrix, Finish, Piece, Term
+from popscale.engine.matrix import COLUMNS, ROWS, BlockMatrix, Finish, Piece, Sweeps, Term
 from popscale.kernels.calls import Words
 from popscale.kernels.folds import keep_calls
-from popscale.kernels.likelihood import Floats, call_product, derivatives, from_tiles
+from popscale.kernels.likelihood import Doubles, Floats, call_product, derivatives, from_tiles, gradients
 from popscale.kernels.newton import newton_step
 
 LOCI, SAMPLES = ROWS, COLUMNS
@@ -22,6 +22,10 @@ LOCI, SAMPLES = ROWS, COLUMNS
 
 def _derivatives(by_sample: bool, block: Block, own: Floats, other: Floats) -> Sums:
     return block.total(lambda words: derivatives(words, by_sample, own, other))
+
+
+def _gradients(by_sample: bool, block: Block, own: Floats, other: Floats) -> Sums:
+    return block.total(lambda words: gradients(words, by_sample, own, other))
 
 
 def _newton(by_sample: bool, sums: Sums, own: Floats) -> Sums:
@@ -35,7 +39,7 @@ def _product(by_sample: bool, block: Block, own: Floats, other: Floats) -> Sums:
 
 
 def _untile(sums: Sums, own: Floats) -> Sums:
-    return tuple(from_tiles(tiles, len(own)) for tiles in sums)
+    return from_tiles(sums[0], len(own)), *sums[1:]
 
 
 def _single_trials(block: Block, own: Floats, other: Floats) -> Sums:
@@ -65,8 +69,45 @@ class Step(NamedTuple):
     predicted_gain: float
 
 
-class Calls:
+class Slope(NamedTuple):
+    """Of each row."""
+
+    gradient: Floats
+    log_likelihood: Doubles
+
+
+class Passes:
+    """What the model asks of the calls, whether they are spread out or lie in this task."""
+
+    def __init__(self, matrix: Sweeps) -> None:
+        self._matrix = matrix
+        self._masks: Words | None = None
+
+    def _sweep(
+        self, axis: int, term: Term, own: NDArray[Any], other: NDArray[Any], finish: Finish | None = None
+    ) -> Sums:
+        term = term if self._masks is None else partial(_masked, self._masks, term)
+        return self._matrix.sweep(axis, term, _floats(own), _floats(other), finish)
+
+    def slope(self, axis: int, own: NDArray[Any], other: NDArray[Any]) -> Slope:
+        gradient, log_likelihood = self._sweep(axis, partial(_gradients, axis == SAMPLES), own, other, _untile)
+        return Slope(_floats(gradient), log_likelihood)
+
+    def curvature(self, axis: int, own: NDArray[Any], other: NDArray[Any]) -> tuple[Floats, Floats]:
+        """Each row's gradient, and minus its Hessian as `[rows, K, K]`."""
+        sums, k = self._sweep(axis, partial(_derivatives, axis == SAMPLES), own, other, _untile)[0], own.shape[1]
+        larger, smaller = np.maximum(*np.indices((k, k))), np.minimum(*np.indices((k, k)))
+        return sums[:, :k], sums[:, k + larger * (larger + 1) // 2 + smaller]
+
+
+def _with_passes(function: Callable[[Passes, Any], Any], matrix: Sweeps, item: Any) -> Any:
+    return function(Passes(matrix), item)
+
+
+class Calls(Passes):
     """The used loci of each source in turn, packed where the executor runs."""
+
+    _matrix: BlockMatrix
 
     def __init__(self, executor: Executor, sources: Sequence[Loci], sexes: NDArray[np.int8]) -> None:
         graph: Graph = {}
@@ -74,10 +115,9 @@ class Calls:
         for source in sources:
             pieces += add_packing(graph, source, sexes, first_locus=pieces[-1].rows.stop if pieces else 0)
         shape = pieces[-1].rows.stop, len(sexes)
-        self._matrix = BlockMatrix(executor, shape, shape[0] * shape[1] // 4, graph, pieces, assemble)
-        self.loci, self.samples = self._matrix.shape
+        super().__init__(BlockMatrix(executor, shape, shape[0] * shape[1] // 4, graph, pieces, assemble))
+        self.loci, self.samples = shape
         self.digest = self._matrix.digest
-        self._masks: Words | None = None
 
     def keeping(self, masks: Words) -> "Calls":
         """The same blocks, with the calls that `keep_calls` drops taken as missing."""
@@ -85,11 +125,9 @@ class Calls:
         view._masks = masks
         return view
 
-    def _sweep(
-        self, axis: int, term: Term, own: NDArray[Any], other: NDArray[Any], finish: Finish | None = None
-    ) -> Sums:
-        term = term if self._masks is None else partial(_masked, self._masks, term)
-        return self._matrix.sweep(axis, term, _floats(own), _floats(other), finish)
+    def map(self, function: Callable[[Passes, Any], Any], items: Sequence[Any]) -> list[Any]:
+        """`function(passes, item)` for each item, side by side if the calls are few enough."""
+        return self._matrix.map(partial(_with_passes, function), items)
 
     def newton(self, axis: int, own: Floats, other: Floats) -> Step:
         """A Newton step for every locus's frequencies or every sample's proportions, the others held fixed."""

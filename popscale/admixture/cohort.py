@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import dask.array as da
@@ -23,6 +23,9 @@ from popscale.variables import FEMALE, MALE, MISSING, UNKNOWN_SEX
 
 log = logging.getLogger(__name__)
 
+#: For variants and for CNVs: each locus's index into a list of contig names.
+Contigs = dict[str, tuple[NDArray[np.integer], list[str]]]
+
 
 @dataclass(frozen=True)
 class Cohort:
@@ -38,6 +41,8 @@ class Cohort:
     frequency: NDArray[np.float32]
     #: For each sample, whether it has any call.
     called: NDArray[np.bool_]
+    #: For each row, a number for its contig, and its position or 0.
+    places: NDArray[np.int64]
 
 
 def _sexes(ds: xr.Dataset) -> NDArray[np.int8]:
@@ -45,8 +50,7 @@ def _sexes(ds: xr.Dataset) -> NDArray[np.int8]:
     return np.where(np.isin(recorded, (MALE, FEMALE)), recorded, UNKNOWN_SEX).astype(np.int8)
 
 
-def _contigs(ds: xr.Dataset) -> dict[str, tuple[NDArray[np.integer], list[str]]]:
-    """For variants and for CNVs: each locus's index into a list of contig names."""
+def _contigs(ds: xr.Dataset) -> Contigs:
     contigs = {}
     if "call_genotype" in ds or "cnv_copy_number" not in ds:
         variables.require(ds, "call_genotype", "variant_contig", "contig_id")
@@ -87,6 +91,16 @@ def _loci(
 def _frequencies(calls: Calls) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     trials, alt = (calls.product(LOCI, coding, np.ones((calls.samples, 1)))[:, 0] for coding in ((2, 2, 2), (0, 1, 2)))
     return trials, np.divide(alt, trials, out=np.full_like(alt, 0.5), where=trials > 0)
+
+
+def _places(ds: xr.Dataset, contigs: Contigs, used: Mapping[str, NDArray[np.bool_]]) -> NDArray[np.int64]:
+    places, first = [], 0
+    for kind, (index, names) in contigs.items():
+        name = "variant_position" if kind == "variant" else "cnv_start"
+        positions = ds[name].values if name in ds else np.zeros(len(index))
+        places.append(np.column_stack([index.astype(np.int64) + first, positions.astype(np.int64)])[used[kind]])
+        first += len(names)
+    return np.vstack(places)
 
 
 def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[str]) -> Cohort:
@@ -135,4 +149,4 @@ def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[st
         log.warning(
             "Samples with no calls, and so no estimate: %d (%s)", (~called).sum(), some(ds.sample_id.values[~called])
         )
-    return Cohort(calls, used, dict(left_out), trials, frequency, called)
+    return Cohort(calls, used, dict(left_out), trials, frequency, called, _places(ds, contigs, used))

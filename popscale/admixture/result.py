@@ -15,21 +15,31 @@ from popscale.admixture.search import Run, Search
 from popscale.kernels.likelihood import Doubles, Floats
 
 
-def _proportions(cohort: Cohort, q: Floats) -> Doubles:
-    return np.where(cohort.called[:, None], q / q.sum(axis=1, keepdims=True, dtype=np.float64), np.nan)
+def by_sample(cohort: Cohort, values: NDArray[Any]) -> NDArray[Any]:
+    """NaN for the samples that have no calls."""
+    return np.where(cohort.called[:, None], values, np.nan)
 
 
-def _frequencies(cohort: Cohort, f: Floats) -> xr.Dataset:
-    """A row for every locus of the input, and Fst from the SNPs or, with none, from the CNVs."""
-    arrays: dict[str, NDArray[Any]] = {}
-    rest = np.where(cohort.trials[:, None] > 0, f, np.nan)
+def by_locus(cohort: Cohort, name: str, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """`[..., rows, K]` as a variable for each kind of locus, with a row for every locus of the input."""
+    arrays = {}
+    rest = np.where(cohort.trials[:, None] > 0, values, np.nan)
     for kind, used in cohort.used.items():
-        frequencies = np.full((len(used), f.shape[1]), np.nan)
-        frequencies[used], rest = np.split(rest, [used.sum()])
-        arrays |= {f"{kind}_ancestry_frequency": frequencies, f"{kind}_used": used}
-        if len(known := frequencies[~np.isnan(frequencies[:, 0])]):
-            arrays.setdefault("ancestry_fst", hudson_fst(known))
-    return variables.dataset(**arrays)
+        arrays[name.format(kind)] = whole = np.full((*rest.shape[:-2], len(used), rest.shape[-1]), np.nan, rest.dtype)
+        whole[..., used, :], rest = np.split(rest, [used.sum()], axis=-2)
+    return arrays
+
+
+def _proportions(cohort: Cohort, q: Floats) -> Doubles:
+    return by_sample(cohort, q / q.sum(axis=1, keepdims=True, dtype=np.float64))
+
+
+def frequencies(cohort: Cohort, f: NDArray[Any]) -> xr.Dataset:
+    """F and C, and Fst from the SNPs or, with none, from the CNVs."""
+    arrays = by_locus(cohort, "{}_ancestry_frequency", f.astype(np.float64))
+    known = next(rows for each in arrays.values() if len(rows := each[~np.isnan(each[:, 0])]))
+    used = {f"{kind}_used": used for kind, used in cohort.used.items()}
+    return variables.dataset(**arrays, **used, ancestry_fst=hudson_fst(known))
 
 
 def describe(search: Search, best: Climb, runs: list[Run], smaller: xr.Dataset | None) -> xr.Dataset:
@@ -49,7 +59,7 @@ def describe(search: Search, best: Climb, runs: list[Run], smaller: xr.Dataset |
         run_reached_best=ends >= best.log_likelihood - search.level,
         run_trace=np.array([np.pad(run.trace, (0, longest - len(run.trace)), constant_values=np.nan) for run in runs]),
         run_sample_ancestry=np.array([_proportions(cohort, each) for each in aligned], np.float32),
-    ).assign(_frequencies(cohort, best.f[:, order]))
+    ).assign(frequencies(cohort, best.f[:, order]))
 
 
 def as_tree(shared: xr.Dataset, results: Mapping[int, xr.Dataset]) -> xr.DataTree:

@@ -13,7 +13,9 @@ from popscale.admixture.calls import Calls
 from popscale.admixture.climb import Climb, advance
 from popscale.admixture.cohort import Cohort
 from popscale.admixture.start import Starts
+from popscale.defaults import FOLDS, MOST_CHAINS
 from popscale.engine.checkpoint import Checkpoints
+from popscale.errors import require_between, require_seed
 from popscale.kernels.likelihood import Doubles, Floats
 
 log = logging.getLogger(__name__)
@@ -34,9 +36,21 @@ class Settings:
     max_iterations: int
     cv: int | None
 
+    @staticmethod
+    def checked(seed: int, runs: int | None, max_iterations: int, cv: bool | int) -> "Settings":
+        folds = FOLDS if cv is True else cv
+        return Settings(
+            seed=require_seed(seed),
+            runs=None if runs is None else int(require_between("--runs", runs, 1, 1000)),
+            max_iterations=int(require_between("--max-iterations", max_iterations, 1, 10**6)),
+            cv=None if folds is False else int(require_between("--cv", folds, 2, 100)),
+        )
+
 
 class Run(NamedTuple):
     q: Floats
+    #: Kept only for the first few runs.
+    f: Floats | None
     trace: Doubles
     converged: bool
 
@@ -81,7 +95,7 @@ class Search:
             to_beat = best.log_likelihood - self.level if best and not asked else -np.inf
             names = f"K{k}-run{run + 1}", f"K={k}: run {run + 1} of {count}"
             end = self.climb(*names, self.cohort.calls, partial(starts.point, run), to_beat)
-            runs.append(Run(end.q, end.trace, end.converged))
+            runs.append(Run(end.q, end.f if run < MOST_CHAINS else None, end.trace, end.converged))
             if best is None or end.log_likelihood > best.log_likelihood:
                 best = end
         assert best

@@ -6,11 +6,11 @@ import logging
 import time
 import uuid
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 from upath import UPath
@@ -24,7 +24,7 @@ SECONDS_BETWEEN_SAVES = 10.0
 
 
 class State(Protocol):
-    """A frozen dataclass of arrays and numbers that holds all that the next step needs."""
+    """A dataclass that holds all that the next step needs: arrays, numbers, and dataclasses or lists of those."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
@@ -33,6 +33,23 @@ class State(Protocol):
 
 
 S = TypeVar("S", bound=State)
+
+
+def _arrays(value: Any, name: str = "") -> dict[str, Any]:
+    if not (is_dataclass(value) or isinstance(value, list)):
+        return {name: value}
+    parts = enumerate(value) if isinstance(value, list) else vars(value).items()
+    return {key: array for part, inner in parts for key, array in _arrays(inner, f"{name}.{part}").items()}
+
+
+def _restored(kind: Any, arrays: Mapping[str, Any], name: str = "") -> Any:
+    if is_dataclass(kind) and isinstance(kind, type):
+        hints = get_type_hints(kind)
+        return kind(*(_restored(hints[field.name], arrays, f"{name}.{field.name}") for field in fields(kind)))
+    if get_origin(kind) is list:
+        count = len({key.removeprefix(f"{name}.").partition(".")[0] for key in arrays if key.startswith(f"{name}.")})
+        return [_restored(get_args(kind)[0], arrays, f"{name}.{index}") for index in range(count)]
+    return array if (array := arrays[name]).ndim else array.item()
 
 
 class Checkpoints:
@@ -81,21 +98,20 @@ class Checkpoints:
             return None
         try:
             with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as arrays:
-                values = {field.name: arrays[field.name] for field in fields(kind)}
+                state: S = _restored(kind, arrays)
         except (EOFError, KeyError, ValueError, zipfile.BadZipFile):
             log.warning("The checkpoint %s is damaged, so that part starts again", path)
             return None
         log.info("Resuming %s from its checkpoint", name)
-        return kind(**{field: value if value.ndim else value.item() for field, value in values.items()})
+        return state
 
     def _save(self) -> None:
         for name, state in list(self._unsaved.items()):
             assert self._root
             folder = self._root / self._job
             make_folder(folder)
-            arrays = {field.name: getattr(state, field.name) for field in fields(state)}
             with (draft := folder / f"{uuid.uuid4().hex}.draft").open("wb") as file:
-                np.savez(file, **arrays)
+                np.savez(file, **_arrays(state))
             draft.fs.mv(draft.path, (folder / f"{name}.npz").path)
             del self._unsaved[name]
         self._saved_at = time.monotonic()

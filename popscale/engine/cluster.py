@@ -8,6 +8,7 @@ import platform
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import dask.config
@@ -18,6 +19,7 @@ from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
 
 from popscale import progress
+from popscale.engine.grid import SMALL_MATRIX
 from popscale.errors import ResourceError
 from popscale.version import __version__
 
@@ -147,10 +149,13 @@ class Cluster:
         layers = {"free": MaterializedLayer(free), "placed": MaterializedLayer(placed, annotations=wishes)}
         return list(self._client.get(HighLevelGraph(layers, {"free": set(), "placed": {"free"}}), keys, sync=False))
 
-    def patches_for(self, nbytes: int) -> int:
+    def _memory_per_thread(self) -> float:
         workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
         limits = [worker["memory_limit"] / worker["nthreads"] for worker in workers if worker["memory_limit"]]
-        return patches_for(nbytes, sum(self._threads.values()), min(limits, default=math.inf))
+        return float(min(limits, default=math.inf))
+
+    def patches_for(self, nbytes: int) -> int:
+        return patches_for(nbytes, sum(self._threads.values()), self._memory_per_thread())
 
     def keeper(self) -> Callable[[Any], Any]:
         # Workers spill whole patches themselves, under their own memory limits.
@@ -169,8 +174,19 @@ class Cluster:
         return patches
 
     def run(self, graph: "Graph", keys: Sequence[Hashable], near: Mapping[Hashable, Any]) -> list[Any]:
+        places = {task: self._owners[patch.key] for task, patch in near.items() if patch.key in self._owners}
+        return self._gather(graph, keys, places)
+
+    def run_spread(self, graph: "Graph", keys: Sequence[Hashable]) -> list[Any]:
+        seats = sorted((seat, at) for at, threads in self._threads.items() for seat in range(threads))
+        return self._gather(graph, keys, {key: at for key, (_, at) in zip(keys, cycle(seats), strict=False)})
+
+    def suits_whole_tasks(self, nbytes: int, tasks: int) -> bool:
+        busy = tasks >= sum(self._threads.values()) and nbytes < min(_LARGEST_PATCH, self._memory_per_thread() / 4)
+        return busy or nbytes < 4 * SMALL_MATRIX
+
+    def _gather(self, graph: "Graph", keys: Sequence[Hashable], places: Mapping[Hashable, str]) -> list[Any]:
         with _explained():
-            places = {task: self._owners[patch.key] for task, patch in near.items() if patch.key in self._owners}
             results = self._client.gather(self._submit(graph, keys, places))
             self._meet_workers()
         return list(results)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import dask.config
 import dask.threaded
@@ -14,11 +14,14 @@ from dask.optimization import cull
 from dask.task_spec import DataNode
 from dask.utils import format_bytes
 from threadpoolctl import threadpool_limits
+from upath import UPath
 
 from popscale import progress
+from popscale.engine.grid import SMALL_MATRIX
 from popscale.engine.resources import available_threads, parse_memory
 from popscale.engine.spill import Spill
 from popscale.errors import OptionError, ResourceError
+from popscale.paths import Location, is_local, locate
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +50,12 @@ class Executor(Protocol):
 
     def run(self, graph: Graph, keys: Sequence[Hashable], near: Mapping[Hashable, Any]) -> list[Any]:
         """Compute and fetch `keys`. `near` names the patch that a task should run beside."""
+
+    def run_spread(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
+        """Compute and fetch long tasks, shared evenly among the workers wherever their inputs lie."""
+
+    def suits_whole_tasks(self, nbytes: int, tasks: int) -> bool:
+        """Whether so many tasks that each take a whole matrix do better than sweeps spread over its patches."""
 
     def close(self) -> None: ...
 
@@ -87,6 +96,13 @@ class Threads:
 
     def run(self, graph: Graph, keys: Sequence[Hashable], near: Mapping[Hashable, Any]) -> list[Any]:
         return list(dask.threaded.get(graph, list(keys), num_workers=self._threads))
+
+    def run_spread(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
+        # Dask hands a thread several ready tasks at once unless told otherwise.
+        return list(dask.threaded.get(graph, list(keys), num_workers=self._threads, chunksize=1))
+
+    def suits_whole_tasks(self, nbytes: int, tasks: int) -> bool:
+        return nbytes < SMALL_MATRIX or (tasks % self._threads == 0 and nbytes < _BYTES_PER_TASK)
 
     def _computed(self, graph: Graph, keys: Sequence[Hashable], inputs: Graph) -> Graph:
         """The values of `keys`, as nodes for a later graph. With `inputs`, those are all that they depend on."""
@@ -136,12 +152,23 @@ def running_on(threads: int | None, scheduler: str | None) -> Iterator[None]:
         yield
 
 
+class Resources(NamedTuple):
+    """What a job may use. None of it changes a result."""
+
+    threads: int | None = None
+    memory: int | str | None = None
+    work_dir: Location | None = None
+
+    @property
+    def folder(self) -> UPath | None:
+        return locate(self.work_dir) if self.work_dir else None
+
+
 @contextmanager
-def open_executor(
-    *, threads: int | None, memory: int | str | None, reserved: int, spill_folder: Path | None
-) -> Iterator[Executor]:
+def open_executor(resources: Resources, reserved: int) -> Iterator[Executor]:
     """The executor for one job, whose coordinator needs `reserved` bytes for parameters."""
-    threads, limit, client = _thread_count(threads), parse_memory(memory), current_client()
+    threads, limit, client = _thread_count(resources.threads), parse_memory(resources.memory), current_client()
+    spill_folder = Path(folder.path) if (folder := resources.folder) and is_local(folder) else None
     needed = int(_BASELINE + reserved + (0 if client else threads * _PER_THREAD))
     if needed > limit:
         raise ResourceError(

@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 BLOCK = 1024
 #: Blocks start at multiples of this.
 ALIGNMENT = 64
+#: A sweep over fewer bytes than this takes less time than scheduling it.
+SMALL_MATRIX = 8e6
 
 Sums = tuple[NDArray[Any], ...]
 

@@ -5,6 +5,7 @@ import uuid
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -68,7 +69,7 @@ class BlockMatrix:
         """Build the blocks, of about `nbytes` in all, from the `pieces` that `graph` computes."""
         self._executor, self._grid = executor, Grid(shape)
         self._bands = self._grid.bands(executor.patches_for(nbytes))
-        self.shape = shape
+        self.shape, self._nbytes = shape, nbytes
         name, keep, graph = f"blocks-{uuid.uuid4().hex}", executor.keeper(), dict(graph)
 
         # A strip is one row of a patch's blocks. Pieces are freed strip by strip, which bounds memory.
@@ -104,14 +105,53 @@ class BlockMatrix:
         for band in self._bands[axis]:
             patches = {spans[1 - axis]: patch for spans, patch in self._patches.items() if spans[axis] == band}
             keys.append(plan.total(band, self._grid.blocks(1 - axis), patches))
-        results = [block for band in self._executor.run(plan.graph, keys, plan.near) for block in band]
-        return tuple(np.concatenate(arrays) for arrays in zip(*results, strict=True))
+        return _joined([block for band in self._executor.run(plan.graph, keys, plan.near) for block in band])
+
+    def map(self, function: Callable[["Sweeps", Any], Any], items: Sequence[Any]) -> list[Any]:
+        """`function(matrix, item)` for each item, where the function makes many sweeps.
+
+        If one task can hold the matrix, each call is a task and its sweeps cost no round trip. The bits are the same.
+        """
+        if not self._executor.suits_whole_tasks(self._nbytes, len(items)):
+            return [function(self, item) for item in items]
+        name = f"whole-{uuid.uuid4().hex}"
+        graph: Graph = {}
+        keys = [
+            _add(graph, (name, index), partial(_with_whole, function, self._grid, item), *self._patches.values())
+            for index, item in enumerate(items)
+        ]
+        return self._executor.run_spread(graph, keys)
 
     def digest(self) -> str:
         """A fingerprint of every block and its place."""
         rows, columns = (np.arange(length) for length in self.shape)
         (sums,) = self.sweep(ROWS, _block_digest, rows, columns)
         return hashlib.sha256(repr(self.shape).encode() + sums.tobytes()).hexdigest()
+
+
+@dataclass(frozen=True)
+class _Whole:
+    """The whole matrix, inside one task."""
+
+    grid: Grid
+    patch: Patch
+
+    def sweep(
+        self, axis: int, term: Term, own: NDArray[Any], other: NDArray[Any], finish: Finish | None = None
+    ) -> Sums:
+        spans = self.grid.blocks(axis), self.grid.blocks(1 - axis)
+        return _joined(_Sweep(self.grid, axis, term, finish).over_patch(*spans, own, other, self.patch))
+
+
+Sweeps = BlockMatrix | _Whole
+
+
+def _with_whole(function: Callable[[Sweeps, Any], Any], grid: Grid, item: Any, *patches: Patch) -> Any:
+    return function(_Whole(grid, _join(*patches)), item)
+
+
+def _joined(blocks: Sequence[Sums]) -> Sums:
+    return tuple(np.concatenate(arrays) for arrays in zip(*blocks, strict=True))
 
 
 @dataclass(frozen=True)

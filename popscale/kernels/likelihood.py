@@ -127,14 +127,10 @@ def _fill_design(design: Floats, other: Floats) -> None:
                 column += 1
 
 
-@kernel
-def derivatives(words: Words, by_sample: bool, own: Floats, other: Floats) -> tuple[Floats, Doubles]:
-    """For each own row: its gradient and minus its Hessian (tiled), and its log-likelihood.
-
-    A sample's derivatives hold for steps that sum to zero, which are all that it can take.
-    """
+@device
+def _derivatives(words: Words, by_sample: bool, own: Floats, other: Floats, second: bool) -> tuple[Floats, Doubles]:
     k = own.shape[1]
-    columns = k + k * (k + 1) // 2
+    columns = k + second * k * (k + 1) // 2
     own_tiles, other_tiles = to_tiles(own), to_tiles(other)
     shifts = _centre(other_tiles if by_sample else own_tiles)
     sums = np.zeros((len(own_tiles), columns, TILE), np.float32)
@@ -147,7 +143,8 @@ def derivatives(words: Words, by_sample: bool, own: Floats, other: Floats) -> tu
 
     for other_tile in range(len(other_tiles)):
         theirs = other_tiles[other_tile]
-        _fill_design(design, theirs)
+        if second:
+            _fill_design(design, theirs)
         for tile in range(len(own_tiles)):
             read_tile(words, by_sample, tile, other_tile, bits)
             for lane in range(0, TILE, LANES):
@@ -168,14 +165,30 @@ def derivatives(words: Words, by_sample: bool, own: Floats, other: Floats) -> tu
                     exponent += power
                 store(mantissas, (tile, lane), mantissa)
                 store(exponents, (tile, lane), exponent)
-                _add_product(sums, tile, lane, slopes, design, 0, k)
-                _add_product(sums, tile, lane, curvatures, design, k, columns)
+                _add_product(sums, tile, lane, slopes, theirs, 0, k)
+                if second:
+                    _add_product(sums, tile, lane, curvatures, design, k, columns)
 
     log_likelihood = np.empty(len(own))
     for row in range(len(own)):
         at = (row // TILE, row % TILE)
         log_likelihood[row] = np.log(np.float64(mantissas[at])) + np.log(2.0) * exponents[at]
     return sums, log_likelihood
+
+
+@kernel
+def derivatives(words: Words, by_sample: bool, own: Floats, other: Floats) -> tuple[Floats, Doubles]:
+    """For each own row: its gradient and minus its Hessian (tiled), and its log-likelihood.
+
+    A sample's derivatives hold for steps that sum to zero, which are all that it can take.
+    """
+    return _derivatives(words, by_sample, own, other, True)
+
+
+@kernel
+def gradients(words: Words, by_sample: bool, own: Floats, other: Floats) -> tuple[Floats, Doubles]:
+    """As `derivatives`, with no Hessian."""
+    return _derivatives(words, by_sample, own, other, False)
 
 
 @device

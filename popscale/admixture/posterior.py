@@ -1,0 +1,109 @@
+"""The Bayesian posterior."""
+
+import logging
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from popscale import variables
+from popscale.admixture.fit import fit_one
+from popscale.admixture.job import Ks, for_each_k
+from popscale.admixture.sampling.estimates import summarise
+from popscale.admixture.sampling.linkage import inflation
+from popscale.admixture.sampling.moves import Model
+from popscale.admixture.sampling.schedule import SamplerSettings, Schedule
+from popscale.admixture.search import Search, Settings
+from popscale.defaults import BURN_IN, CHAINS, MAX_ITERATIONS, MAX_SWEEPS, MOST_CHAINS
+from popscale.engine.executor import Resources
+from popscale.errors import OptionError, require_between
+from popscale.paths import Location
+
+log = logging.getLogger(__name__)
+
+_DRAWS, _LARGE_COHORT_DRAWS, _LARGE_COHORT = 250, 100, 20_000
+
+
+def _sample(settings: SamplerSettings, search: Search, k: int, smaller: xr.Dataset | None) -> xr.Dataset:
+    cohort = search.cohort
+    optimum, runs = fit_one(search, k, smaller)
+    origins = [(run.q, run.f) for run in runs if run.f is not None]
+    best = origins[optimum.run_log_likelihood.values.argmax()]
+    widening = 1.0 if settings.assume_unlinked else inflation(cohort, *best, np.random.default_rng([settings.seed, k]))
+    if widening > 1:
+        log.info("K=%d: the loci are linked, so Q's intervals are widened as for 1 locus in %.1f", k, widening)
+    # Half an allele of each kind keeps the weight of a monomorphic locus finite.
+    p = (cohort.frequency.astype(np.float64) * cohort.trials + 0.5) / (cohort.trials + 1)
+    state = Schedule(cohort, Model(1 / (p * (1 - p)), 1 / widening), settings, k).run(search.checkpoints, origins)
+    estimates = summarise(cohort, state, optimum.sample_ancestry.values[cohort.called])
+    return optimum.assign(estimates).assign(variables.dataset(linkage_inflation=widening))
+
+
+def _memory(ds: xr.Dataset, settings: SamplerSettings, ks: list[int]) -> int:
+    """Each chain's state twice over, and the draws of every K."""
+    samples, loci, k = ds.sizes["samples"], ds.sizes.get("variants", 0) + ds.sizes.get("cnvs", 0), ks[-1]
+    states = 2 * settings.chains * (samples + loci) * (4 * k * k + 64 * k) + 32 * (samples + loci) * k * k
+    draws = (4 * settings.chains * settings.draws * each * (samples + settings.drawn_loci(loci, each)) for each in ks)
+    return states + sum(draws) + 8 * settings.chains * settings.draws * k * samples
+
+
+def posterior(
+    ds: xr.Dataset,
+    *,
+    k: Ks,
+    cv: bool | int = False,
+    chains: int = CHAINS,
+    burn_in: int = BURN_IN,
+    draws: int | None = None,
+    thin: int | None = None,
+    max_sweeps: int = MAX_SWEEPS,
+    assume_unlinked: bool = False,
+    seed: int = 0,
+    include: str | Iterable[str] = (),
+    autosomes: str | Iterable[str] = (),
+    sex_linked: str | Iterable[str] = (),
+    threads: int | None = None,
+    memory: int | str | None = None,
+    work_dir: Location | None = None,
+    merge: bool = True,
+) -> xr.Dataset | xr.DataTree:
+    """Sample the posterior of ancestry proportions and frequencies, from SNPs, CNVs or both.
+
+    The result is as from `fit`, with posterior means for estimates, and their `_sd`, `_lower`, `_upper` and `_rhat`.
+    Check `converged` before using it. The parameters not listed here are as for `fit`.
+
+    Parameters
+    ----------
+    chains
+        How many, each from its own start.
+    burn_in
+        The least sweeps to discard. A round of sweeps that does not converge is discarded too.
+    draws
+        How many to keep from each chain. By default 250, or 100 past 20,000 samples.
+    thin
+        Sweeps for each draw. By default it grows until the chains converge. If given, the run has a fixed length.
+    max_sweeps
+        Where a run with no `thin` stops if it has not converged.
+    assume_unlinked
+        Whether to skip the widening of intervals for linkage disequilibrium.
+    """
+    chains = int(require_between("--chains", chains, 1, MOST_CHAINS))
+    usual = _DRAWS if ds.sizes.get("samples", 0) <= _LARGE_COHORT else _LARGE_COHORT_DRAWS
+    settings = SamplerSettings(
+        **vars(Settings.checked(seed, chains, MAX_ITERATIONS, cv)),
+        chains=chains,
+        burn_in=int(require_between("--burn-in", burn_in, 1, 10**8)),
+        draws=int(require_between("--draws", usual if draws is None else draws, 8, 10**6)),
+        thin=None if thin is None else int(require_between("--thin", thin, 1, 10**6)),
+        max_sweeps=int(require_between("--max-sweeps", max_sweeps, 1, 10**9)),
+        assume_unlinked=bool(assume_unlinked),
+    )
+    if thin is None and max_sweeps < burn_in + settings.draws:
+        raise OptionError(
+            f"--max-sweeps {max_sweeps} leaves no room for {burn_in} of burn-in and {settings.draws} draws. "
+            "Raise it, or lower --burn-in or --draws."
+        )
+    contigs = {"include": include, "autosomes": autosomes, "sex_linked": sex_linked}
+    method, resources = partial(_sample, settings), Resources(threads, memory, work_dir)
+    return for_each_k(ds, k, method, settings, contigs, resources, merge, partial(_memory, ds, settings))

@@ -1,0 +1,1 @@
+"""Markov chains for the posterior: their moves, their schedule and what is made of them."""

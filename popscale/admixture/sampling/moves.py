@@ -1,0 +1,161 @@
+"""One sweep of a chain: five gradient passes, and moves that need none."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from popscale.admixture.calls import LOCI, SAMPLES, Passes, Slope
+from popscale.kernels import edges, langevin
+from popscale.kernels.langevin import FREQUENCY, RATE, TAILS
+from popscale.kernels.likelihood import Doubles, Floats
+
+#: The Wishart prior on the tie is worth K loci at this Fst.
+PRIOR_DRIFT = 0.01
+_CONCENTRATION_ROUNDS = 4
+
+
+class Model(NamedTuple):
+    #: For each locus, 1 / (p (1 - p)) at the cohort's frequency: drift moves a rare allele less.
+    weights: Doubles
+    #: The power of the likelihood in the updates of Q. It is below 1 where loci are linked.
+    power: float
+
+
+@dataclass
+class Point:
+    q: Doubles
+    #: As `langevin.locus_states` lays them out.
+    loci: Doubles
+    concentration: Doubles
+    #: The prior precision of the differences among a locus's frequencies.
+    tie: Doubles
+
+    @property
+    def f(self) -> Doubles:
+        return self.loci[:, FREQUENCY]
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What burn-in adapts."""
+
+    #: Minus the Hessian of each sample, and the proportions under which the Langevin step leaves off.
+    curvatures: Floats
+    floors: Doubles
+    #: The Cholesky factor of each locus's preconditioner.
+    factors: Floats
+    #: Step sizes, as angles.
+    sample_steps: Doubles
+    locus_steps: Doubles
+
+
+@dataclass
+class Counts:
+    """Langevin steps tried and accepted for each sample, as two rows, and accepted for each locus."""
+
+    samples: Doubles
+    loci: Doubles
+
+
+@cache
+def contrasts(k: int) -> Doubles:
+    """An orthonormal basis, `[K, K - 1]`, of the vectors that sum to zero."""
+    return np.linalg.eigh(np.eye(k) - 1 / k)[1][:, 1:]
+
+
+def draw_tie(f: Doubles, weights: Doubles, rng: Generator) -> Doubles:
+    """From its Wishart conditional, by Bartlett's decomposition."""
+    loci, k = f.shape
+    basis = contrasts(k)
+    scatter = basis.T @ ((f.T * weights) @ f) @ basis + k * PRIOR_DRIFT * np.eye(k - 1)
+    root = np.tril(rng.standard_normal((k - 1, k - 1)), -1) + np.diag(rng.chisquare(loci + k - np.arange(k - 1)) ** 0.5)
+    root = basis @ np.linalg.solve(np.linalg.cholesky(scatter).T, root)
+    return root @ root.T
+
+
+def preconditioners(passes: Passes, model: Model, at: Point) -> tuple[Floats, Doubles, Floats]:
+    """The first three fields of `Tuning`, from the curvature at a typical point."""
+    k = at.q.shape[1]
+    identity = np.eye(k, dtype=np.float32)
+    # The prior's share keeps the steps of a sample with few calls inside the simplex.
+    curvatures = model.power * passes.curvature(SAMPLES, at.q, at.f)[1] + k * (at.concentration.sum() + 1) * identity
+    own = np.einsum("iaa->ia", curvatures)
+    stiffness = (own[:, :, None] + own[:, None] - 2 * curvatures).sum(axis=2) / max(k - 1, 1)
+    floors = np.minimum(np.maximum(stiffness, 1) ** -0.5, 0.2 / k)
+
+    slopes, hessians = passes.curvature(LOCI, at.f, at.q)
+    pulls = at.f @ at.tie * model.weights[:, None]
+    softness = (TAILS + k - 1) / (TAILS + (pulls * at.f).sum(axis=1))
+    rates = at.loci[:, RATE]
+    metrics = (hessians + (softness * model.weights)[:, None, None] * at.tie) * rates[:, :, None] * rates[:, None]
+    # A frequency that presses on a bound is held by its slope, and one with no calls by the angle's range.
+    pressure = np.maximum((slopes - softness[:, None] * pulls) * (4 * at.f - 2), 0)
+    metrics += (pressure + 4 + 1e-5 * np.einsum("jaa->ja", metrics))[:, None] * identity
+    return np.ascontiguousarray(curvatures, np.float32), floors, np.linalg.cholesky(metrics).astype(np.float32)
+
+
+class Sweeper:
+    """Moves a point in place, and counts how its Langevin steps fare."""
+
+    def __init__(self, passes: Passes, model: Model, tuning: Tuning, point: Point, counts: Counts) -> None:
+        self._counts = counts
+        self._passes, self._model, self._tuning, self._point = passes, model, tuning, point
+        self._sample_cosines, self._locus_cosines = np.cos(tuning.sample_steps), np.cos(tuning.locus_steps)
+
+    def sweep(self, rng: Generator) -> float:
+        """Update everything once, and return the log-likelihood."""
+        point = self._point
+        if point.q.shape[1] > 1:
+            f = point.f.astype(np.float32)
+            here = self._sample_slope(point.q, f)
+            self._step_proportions(here, f, rng)
+            self._redraw_edges(here, f, rng)
+            shape = _CONCENTRATION_ROUNDS, point.q.shape[1] + 1
+            draws = rng.standard_normal(shape), rng.standard_exponential(shape)
+            point.concentration = edges.draw_concentrations(point.q, point.concentration, *draws)
+        return self._step_frequencies(rng)
+
+    def _sample_slope(self, q: Doubles, f: Floats) -> Slope:
+        return Slope(*(self._model.power * part for part in self._passes.slope(SAMPLES, q, f)))
+
+    def _accept(self, here: Slope, there: Slope, tried: Doubles, gains: Doubles, rng: Generator) -> Doubles:
+        accepted = there.log_likelihood - here.log_likelihood + gains + rng.standard_exponential(len(gains)) > 0
+        for kept, new in ((self._point.q, tried), *zip(here, there, strict=True)):
+            np.copyto(kept.T, new.T, where=accepted)
+        return accepted
+
+    def _step_proportions(self, here: Slope, f: Floats, rng: Generator) -> None:
+        q, tuning = self._point.q, self._tuning
+        fixed = self._point.concentration, tuning.curvatures, tuning.floors, self._sample_cosines
+        tried, energies = langevin.propose_proportions(q, here.gradient, *fixed, rng.standard_normal(q.shape))
+        there = self._sample_slope(tried, f)
+        gains = langevin.judge_proportions(q, tried, there.gradient, *fixed)
+        self._counts.samples += ~np.isnan(gains), self._accept(here, there, tried, gains + energies, rng)
+
+    def _redraw_edges(self, here: Slope, f: Floats, rng: Generator) -> None:
+        q, fixed = self._point.q, (self._point.concentration, self._tuning.curvatures)
+        draws = rng.random() < 0.5, rng.random((*q.shape, 2))
+        tried, gains, record = edges.propose_edges(q, here.gradient, *fixed, *draws)
+        there = self._sample_slope(tried, f)
+        gains += edges.judge_edges(q, tried, there.gradient - here.gradient, *fixed, record)
+        self._accept(here, there, tried, gains, rng)
+
+    def _step_frequencies(self, rng: Generator) -> float:
+        point, weights, q = self._point, self._model.weights, self._point.q.astype(np.float32)
+        fixed = point.tie, weights, self._tuning.factors, self._locus_cosines
+        here = self._passes.slope(LOCI, point.f, q)
+        noise = rng.standard_normal(point.f.shape)
+        angles, *way_back = langevin.propose_frequencies(point.loci, here.gradient, *fixed, noise)
+        tried = langevin.locus_states(angles)
+        there = self._passes.slope(LOCI, tried[:, FREQUENCY], q)
+        margins = there.log_likelihood - here.log_likelihood + rng.standard_exponential(len(weights))
+        distances = langevin.settle_frequencies(
+            point.loci, tried, there.gradient, *fixed, *way_back, margins, self._counts.loci
+        )
+        # Student's t is a normal whose precision has a gamma factor, which makes the tie conjugate.
+        factors = rng.chisquare(TAILS + q.shape[1] - 1, len(weights)) / (TAILS + distances)
+        point.tie = draw_tie(point.f, weights * factors, rng)
+        return float(here.log_likelihood.sum())

@@ -1,0 +1,61 @@
+"""Comparing the chains at the end of a round."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from popscale.admixture.ancestries import order_like
+from popscale.admixture.sampling.chain import Chain
+from popscale.admixture.sampling.diagnostics import diagnose
+from popscale.kernels.likelihood import Doubles, Floats
+
+#: Chains have converged when R-hat is under this for 99% of Q and for every concentration.
+RHAT_LIMIT = 1.05
+# A run goes on until it is well inside that limit, judged by at most so many samples.
+_RHAT_GOAL, _ESS_GOAL, _JUDGED_PROPORTIONS = 1.035, 150, 4000
+# Two chains sit in different modes if an ancestry's means differ by this much, and by so many SDs (both as RMS).
+_APART, _APART_SDS = 0.05, 3.0
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Each is `[chains, draws, ...]`."""
+
+    q: Floats
+    f: Floats
+    concentration: Doubles
+    log_likelihood: Doubles
+
+
+class Alignment(NamedTuple):
+    #: For each chain, the order of its ancestries that matches the best chain's.
+    orders: NDArray[np.intp]
+    #: Whether it sits in the mode of the chain with the highest log-likelihood.
+    used: NDArray[np.bool_]
+
+    def apply(self, by_chain: Any) -> NDArray[Any]:
+        """Stack an array for each chain, with the last axis in the common order."""
+        return np.stack([values[..., order] for values, order in zip(by_chain, self.orders, strict=True)])
+
+
+def align(chains: list[Chain], draws: Draws, length: int, called: NDArray[np.bool_], like: Doubles | None) -> Alignment:
+    """The common order is that which matches `like`, a Q."""
+    means, squares = np.stack([chain.q_sums.sum(axis=0)[:, called] / length for chain in chains], axis=1)
+    best = int(draws.log_likelihood.mean(axis=1).argmax())
+    order = order_like(means[best], like)
+    target, spread = means[best][:, order], np.sqrt((squares[best] - means[best] ** 2).mean(axis=0).clip(0))[order]
+    orders = np.array([order_like(each, target) for each in means])
+    gaps = np.sqrt([((each[:, own] - target) ** 2).mean(axis=0) for each, own in zip(means, orders, strict=True)])
+    return Alignment(orders, (gaps < np.maximum(_APART, _APART_SDS * spread)).all(axis=1))
+
+
+def shortfall(draws: Draws, alignment: Alignment, called: NDArray[np.bool_]) -> float:
+    """About how many times longer the round would have to be. At most 1 if the chains of the best mode agree."""
+    judged = np.flatnonzero(called)[:: -(-called.sum() * draws.q.shape[3] // _JUDGED_PROPORTIONS)]
+    q_rhat, q_ess = diagnose(alignment.apply(draws.q[:, :, judged])[alignment.used])
+    rhat, ess = diagnose(alignment.apply(draws.concentration)[alignment.used])
+    worst, fewest = max(np.quantile(q_rhat, 0.99), rhat.max()), min(np.quantile(q_ess, 0.01), ess.min())
+    most_possible = alignment.used.sum() * draws.q.shape[1]
+    return float(max((worst - 1) / (_RHAT_GOAL - 1), min(_ESS_GOAL, most_possible / 4) / fewest))
