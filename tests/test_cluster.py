@@ -62,7 +62,7 @@ def test_two_threads_give_the_same_bits(big_fileset, expected):
 
 
 def test_workers_give_the_same_bits_and_alone_touch_the_calls(big_fileset, expected, client, monkeypatch):
-    monkeypatch.setattr("popscale.admixture.packing.pack_calls", None)
+    monkeypatch.setattr("popscale.cohort.packing.pack_calls", None)
     held = []
     with at_iteration(3, lambda: held.extend(patches_held(client))):
         xr.testing.assert_equal(fit(big_fileset), expected)

@@ -4,10 +4,10 @@ import logging
 
 import numpy as np
 
-from popscale.admixture.calls import LOCI, SAMPLES
 from popscale.admixture.climb import Climb
-from popscale.admixture.cohort import Cohort
 from popscale.admixture.search import Search
+from popscale.cohort.calls import LOCI, SAMPLES
+from popscale.cohort.load import Cohort
 from popscale.kernels.calls import TILE, Words
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from popscale.admixture.calls import LOCI, SAMPLES, Calls
 from popscale.admixture.ridge import best_mixing, into_box, into_simplex, mix
+from popscale.cohort.calls import LOCI, SAMPLES, Calls
 from popscale.kernels.likelihood import Doubles, Floats
 from popscale.kernels.newton import VALUE
 

@@ -9,10 +9,10 @@ from typing import SupportsIndex
 import xarray as xr
 
 from popscale import variables
-from popscale.admixture.cohort import load_cohort
-from popscale.admixture.components import bytes_per_sample
 from popscale.admixture.result import as_tree
 from popscale.admixture.search import Search, Settings
+from popscale.cohort.components import bytes_per_sample
+from popscale.cohort.load import Cohort, load_cohort
 from popscale.defaults import LARGEST_K
 from popscale.engine.checkpoint import Checkpoints
 from popscale.engine.executor import Resources, open_executor
@@ -62,8 +62,9 @@ def for_each_k(
     resources: Resources,
     merge: bool,
     more_bytes: Callable[[list[int]], int] = lambda ks: 0,
+    prepare: Callable[[Cohort], Cohort] = lambda cohort: cohort,
 ) -> xr.Dataset | xr.DataTree:
-    """`more_bytes` tells what the method needs beyond the memory of a fit."""
+    """`more_bytes` tells what the method needs beyond the memory of a fit, and `prepare` may drop loci."""
     ks = parse_ks(k)
     variables.require(ds, "sample_id")
     _refuse_too_many(ks[-1], ds.sizes["samples"])
@@ -73,7 +74,7 @@ def for_each_k(
 
     results: dict[int, xr.Dataset] = {}
     with open_executor(resources, reserved) as executor:
-        cohort = load_cohort(ds, executor, **contigs)
+        cohort = prepare(load_cohort(ds, executor, **contigs))
         counts = (f"{used.sum():,} {'SNPs' if kind == 'variant' else 'CNVs'}" for kind, used in cohort.used.items())
         log.info("Fitting %s samples at %s", f"{cohort.calls.samples:,}", " and ".join(counts))
         _refuse_too_many(ks[-1], int(cohort.called.sum()))

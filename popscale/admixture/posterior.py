@@ -11,8 +11,8 @@ from popscale import variables
 from popscale.admixture.fit import fit_one
 from popscale.admixture.job import Ks, for_each_k
 from popscale.admixture.sampling.estimates import summarise
-from popscale.admixture.sampling.linkage import inflation
-from popscale.admixture.sampling.moves import Model
+from popscale.admixture.sampling.linkage import inflation, thinned
+from popscale.admixture.sampling.moves import Model, locus_priors
 from popscale.admixture.sampling.schedule import SamplerSettings, Schedule
 from popscale.admixture.search import Search, Settings
 from popscale.defaults import BURN_IN, CHAINS, MAX_ITERATIONS, MAX_SWEEPS, MOST_CHAINS
@@ -33,9 +33,8 @@ def _sample(settings: SamplerSettings, search: Search, k: int, smaller: xr.Datas
     widening = 1.0 if settings.assume_unlinked else inflation(cohort, *best, np.random.default_rng([settings.seed, k]))
     if widening > 1:
         log.info("K=%d: the loci are linked, so Q's intervals are widened as for 1 locus in %.1f", k, widening)
-    # Half an allele of each kind keeps the weight of a monomorphic locus finite.
-    p = (cohort.frequency.astype(np.float64) * cohort.trials + 0.5) / (cohort.trials + 1)
-    state = Schedule(cohort, Model(1 / (p * (1 - p)), 1 / widening), settings, k).run(search.checkpoints, origins)
+    model = Model(locus_priors(cohort, best[1]), 1 / widening)
+    state = Schedule(cohort, model, settings, k).run(search.checkpoints, origins)
     estimates = summarise(cohort, state, optimum.sample_ancestry.values[cohort.called])
     return optimum.assign(estimates).assign(variables.dataset(linkage_inflation=widening))
 
@@ -86,15 +85,18 @@ def posterior(
     max_sweeps
         Where a run with no `thin` stops if it has not converged.
     assume_unlinked
-        Whether to skip the widening of intervals for linkage disequilibrium.
+        Whether to skip the thinning of loci and widening of intervals for linkage disequilibrium.
     """
     chains = int(require_between("--chains", chains, 1, MOST_CHAINS))
     usual = _DRAWS if ds.sizes.get("samples", 0) <= _LARGE_COHORT else _LARGE_COHORT_DRAWS
+    draws = int(require_between("--draws", usual if draws is None else draws, 8, 10**6))
+    if draws % 2 and thin is None:
+        raise OptionError(f"--draws {draws} is odd, and a run that grows keeps every second draw. Give {draws + 1}.")
     settings = SamplerSettings(
         **vars(Settings.checked(seed, chains, MAX_ITERATIONS, cv)),
         chains=chains,
         burn_in=int(require_between("--burn-in", burn_in, 1, 10**8)),
-        draws=int(require_between("--draws", usual if draws is None else draws, 8, 10**6)),
+        draws=draws,
         thin=None if thin is None else int(require_between("--thin", thin, 1, 10**6)),
         max_sweeps=int(require_between("--max-sweeps", max_sweeps, 1, 10**9)),
         assume_unlinked=bool(assume_unlinked),
@@ -105,5 +107,6 @@ def posterior(
             "Raise it, or lower --burn-in or --draws."
         )
     contigs = {"include": include, "autosomes": autosomes, "sex_linked": sex_linked}
+    prepare = (lambda cohort: cohort) if assume_unlinked else thinned
     method, resources = partial(_sample, settings), Resources(threads, memory, work_dir)
-    return for_each_k(ds, k, method, settings, contigs, resources, merge, partial(_memory, ds, settings))
+    return for_each_k(ds, k, method, settings, contigs, resources, merge, partial(_memory, ds, settings), prepare)

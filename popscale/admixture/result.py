@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from popscale import variables
 from popscale.admixture.ancestries import hudson_fst, order_like
 from popscale.admixture.climb import Climb
-from popscale.admixture.cohort import Cohort
 from popscale.admixture.search import Run, Search
+from popscale.cohort.load import Cohort
 from popscale.kernels.likelihood import Doubles, Floats
 
 

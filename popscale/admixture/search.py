@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from popscale import progress
-from popscale.admixture.calls import Calls
 from popscale.admixture.climb import Climb, advance
-from popscale.admixture.cohort import Cohort
 from popscale.admixture.start import Starts
+from popscale.cohort.calls import Calls
+from popscale.cohort.load import Cohort
 from popscale.defaults import FOLDS, MOST_CHAINS
 from popscale.engine.checkpoint import Checkpoints
 from popscale.errors import require_between, require_seed

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from popscale.admixture.calls import LOCI
-from popscale.admixture.cohort import Cohort
-from popscale.admixture.components import centred_coding, principal_components
 from popscale.admixture.ridge import into_box, into_simplex
+from popscale.cohort.calls import LOCI
+from popscale.cohort.components import centred_coding, principal_components
+from popscale.cohort.load import Cohort
 from popscale.engine.checkpoint import Checkpoints
 from popscale.kernels.likelihood import Doubles, Floats
 

@@ -3,7 +3,7 @@
 import hashlib
 import uuid
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -122,6 +122,17 @@ class BlockMatrix:
         ]
         return self._executor.run_spread(graph, keys)
 
+    def map_rows(self, jobs: Sequence[tuple[NDArray[np.int64], Callable[[Iterator[Any]], Any]]]) -> list[Any]:
+        """Give each job's function every block that holds any of its rows. For work that no sum can express."""
+        stops = [extent.stop for extent in self._grid.extents[ROWS]]
+        name, keys = f"rows-{uuid.uuid4().hex}", []
+        graph: Graph = {}
+        for index, (rows, function) in enumerate(jobs):
+            wanted = set(np.searchsorted(stops, rows, side="right").tolist())
+            patches = [patch for (band, _), patch in self._patches.items() if wanted.intersection(band)]
+            keys.append(_add(graph, (name, index), partial(_with_rows, function, wanted), *patches))
+        return self._executor.run(graph, keys, {})
+
     def digest(self) -> str:
         """A fingerprint of every block and its place."""
         rows, columns = (np.arange(length) for length in self.shape)
@@ -148,6 +159,10 @@ Sweeps = BlockMatrix | _Whole
 
 def _with_whole(function: Callable[[Sweeps, Any], Any], grid: Grid, item: Any, *patches: Patch) -> Any:
     return function(_Whole(grid, _join(*patches)), item)
+
+
+def _with_rows(function: Callable[[Iterator[Any]], Any], wanted: set[int], *patches: Patch) -> Any:
+    return function(patch.block(ROWS, *place) for patch in patches for place in patch.blocks if place[0] in wanted)
 
 
 def _joined(blocks: Sequence[Sums]) -> Sums:

@@ -41,6 +41,16 @@ def pack_calls(calls: NDArray[np.int8], first_bit: int) -> tuple[Words, Words]:
 
 
 @device
+def is_empty(words: Words, by_sample: bool, own_tile: int, other_tile: int) -> bool:
+    """Whether a tile has no call, as most do in a block that mixes SNPs and CNVs."""
+    locus_tile, sample_tile = (other_tile, own_tile) if by_sample else (own_tile, other_tile)
+    for row in range(TILE):
+        if words[locus_tile, sample_tile, HAS_REF, row] | words[locus_tile, sample_tile, HAS_ALT, row]:
+            return False
+    return True
+
+
+@device
 def read_tile(words: Words, by_sample: bool, own_tile: int, other_tile: int, bits: Words) -> None:
     """Copy a tile so that it has a word for each other row, and a bit for each own row."""
     for plane in range(2):

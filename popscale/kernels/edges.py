@@ -15,7 +15,7 @@ NOTHING = 1e-7
 PRIOR_MEAN, PRIOR_SD = -1.0, 2.0
 
 # A small proportion is redrawn from a histogram that reaches this many of its standard deviations.
-_BINS, _REACH = 12, 3.0
+_BINS, _REACH = 16, 5.0
 # What the way back needs to know of each redraw.
 _PARTNER, _SLOPE, _BEND, _OLD_BIN, _WIDTH = range(5)
 

@@ -12,7 +12,9 @@ from popscale.kernels.likelihood import Doubles, Floats
 from popscale.kernels.newton import BOUND
 
 #: The degrees of freedom of the prior that ties a locus's frequencies together.
-TAILS = 4.0
+TAILS = 8.0
+#: A locus's prior: the weight of its tie, and 1 for Beta(1, 1) or 0 for a rare locus's Beta(1/4, 1/4).
+WEIGHT, COMMON = range(2)
 
 
 @device
@@ -51,58 +53,57 @@ def _energy(factor: Doubles, gradient: Doubles, size: int, cosine: float, step: 
     return energy / (2 * (1 - cosine * cosine))
 
 
-@device
-def _turn(angle: float) -> tuple[float, float]:
-    """The frequency `sin(angle)^2`, kept within the bounds, and its derivative."""
-    sine = np.sin(angle)
-    return BOUND + (1 - 2 * BOUND) * sine * sine, (2 - 4 * BOUND) * sine * np.sqrt(1 - sine * sine)
-
-
-@device
-def _locus_gradient(f: Doubles, rates: Doubles, slope: Floats, tie: Doubles, weight: float, gradient: Doubles) -> float:
-    """Fill the posterior's gradient in the angles, and return the square distance that the prior charges for."""
-    k, distance = len(f), 0.0
-    for a in range(k):
-        pull = 0.0
-        for b in range(k):
-            pull += tie[a, b] * f[b]
-        gradient[a] = weight * pull
-        distance += gradient[a] * f[a]
-    softness = (TAILS + k - 1) / (TAILS + distance)
-    for a in range(k):
-        gradient[a] = rates[a] * (slope[a] - softness * gradient[a])
-    return distance
-
-
-#: A locus's state is `[3, K]`: its frequencies as angles from 0 to pi / 2, the frequencies, and their derivatives.
-ANGLE, FREQUENCY, RATE = range(3)
+#: A locus's state is `[4, K]`: its frequencies as angles from 0 to pi / 2, the frequencies, their derivatives
+#: in the angles, and the Beta prior's density in the angles.
+ANGLE, FREQUENCY, RATE, DENSITY = range(4)
 
 
 @kernel
-def locus_states(angles: Doubles) -> Doubles:
-    states = np.empty((len(angles), 3, angles.shape[1]))
+def locus_states(angles: Doubles, priors: Doubles) -> Doubles:
+    """A frequency is `s = sin(angle)^2`, or at a rare locus `s^2 (3 - 2s)`, which flattens the spike of its prior."""
+    states = np.empty((len(angles), 4, angles.shape[1]))
     for row in range(len(angles)):
         for a in range(angles.shape[1]):
-            states[row, ANGLE, a] = angles[row, a]
-            states[row, FREQUENCY, a], states[row, RATE, a] = _turn(angles[row, a])
+            f = s = np.sin(angles[row, a]) ** 2
+            density = rate = 2 * np.sqrt(s * (1 - s))
+            if not priors[row, COMMON]:
+                f, rate, density = s * s * (3 - 2 * s), rate * 6 * s * (1 - s), ((3 - 2 * s) * (1 + 2 * s)) ** -0.75
+            states[row, ANGLE, a], states[row, DENSITY, a] = angles[row, a], density
+            states[row, FREQUENCY, a], states[row, RATE, a] = BOUND + (1 - 2 * BOUND) * f, rate
     return states
+
+
+@device
+def _locus_gradient(state: Doubles, slope: Floats, tie: Doubles, prior: Doubles, gradient: Doubles) -> float:
+    """Fill the posterior's gradient in the angles, and return the square distance that the tie charges for."""
+    k, distance = len(slope), 0.0
+    for a in range(k):
+        pull = 0.0
+        for b in range(k):
+            pull += tie[a, b] * state[FREQUENCY, b]
+        gradient[a] = prior[WEIGHT] * pull
+        distance += gradient[a] * state[FREQUENCY, a]
+    softness = (TAILS + k - 1) / (TAILS + distance)
+    for a in range(k):
+        repulsion = prior[COMMON] * (2 - 4 * state[FREQUENCY, a]) / max(state[RATE, a], 1e-12)
+        gradient[a] = state[RATE, a] * (slope[a] - softness * gradient[a]) + repulsion
+    return distance
 
 
 @kernel
 def propose_frequencies(
-    states: Doubles, slopes: Floats, tie: Doubles, weights: Doubles, factors: Floats, cosines: Doubles, noise: Doubles
+    states: Doubles, slopes: Floats, tie: Doubles, priors: Doubles, factors: Floats, cosines: Doubles, noise: Doubles
 ) -> tuple[Doubles, Doubles, Doubles]:
     """Angles to try, the steps that would lead back, and each proposal's energy and starting distance."""
     rows, _, k = states.shape
     angles, back, kept = np.empty((rows, k)), np.empty((rows, k)), np.empty((rows, 2))
     gradient, step = np.empty(k), np.empty(k)
     for row in range(rows):
-        state = states[row]
-        kept[row, 1] = _locus_gradient(state[FREQUENCY], state[RATE], slopes[row], tie, weights[row], gradient)
+        kept[row, 1] = _locus_gradient(states[row], slopes[row], tie, priors[row], gradient)
         kept[row, 0] = _step(factors[row], gradient, k, cosines[row], noise[row], step)
         for a in range(k):
             # A step bounces off 0 and pi / 2, and the way back retraces its path.
-            angle = state[ANGLE, a] + step[a]
+            angle = states[row, ANGLE, a] + step[a]
             angle -= np.pi * np.rint(angle / np.pi)
             angles[row, a], back[row, a] = abs(angle), step[a] if angle < 0 else -step[a]
     return angles, back, kept
@@ -114,7 +115,7 @@ def settle_frequencies(
     tried: Doubles,
     slopes: Floats,
     tie: Doubles,
-    weights: Doubles,
+    priors: Doubles,
     factors: Floats,
     cosines: Doubles,
     back: Doubles,
@@ -129,10 +130,14 @@ def settle_frequencies(
     rows, _, k = states.shape
     gradient, distances = np.empty(k), kept[:, 1].copy()
     for row in range(rows):
-        distance = _locus_gradient(tried[row, FREQUENCY], tried[row, RATE], slopes[row], tie, weights[row], gradient)
+        distance = _locus_gradient(tried[row], slopes[row], tie, priors[row], gradient)
+        stretch = 1.0
+        for a in range(k):
+            stretch *= tried[row, DENSITY, a] / states[row, DENSITY, a]
         prior = (TAILS + k - 1) / 2 * np.log((TAILS + distances[row]) / (TAILS + distance))
+        prior += np.log(stretch)
         if margins[row] + prior + kept[row, 0] > _energy(factors[row], gradient, k, cosines[row], back[row]):
-            for part in range(3):
+            for part in range(4):
                 for a in range(k):
                     states[row, part, a] = tried[row, part, a]
             distances[row] = distance
@@ -152,7 +157,9 @@ def _face(q: Doubles, floors: Doubles, curvature: Floats, free: Doubles, factor:
     for a in range(count - 1):
         for b in range(a + 1):
             one, two = free[a], free[b]
-            total = np.float64(curvature[one, two]) - curvature[one, last] - curvature[last, two] + curvature[last, last]
+            total = (
+                np.float64(curvature[one, two]) - curvature[one, last] - curvature[last, two] + curvature[last, last]
+            )
             for c in range(b):
                 total -= factor[a, c] * factor[b, c]
             factor[a, b] = np.sqrt(max(total, 1.0)) if a == b else total / factor[b, b]

@@ -11,7 +11,7 @@ Sums come back tiled, as `(own rows / 64, columns, 64)`.
 import numpy as np
 from numpy.typing import NDArray
 
-from popscale.kernels.calls import HAS_ALT, HAS_REF, TILE, Words, read_tile
+from popscale.kernels.calls import HAS_ALT, HAS_REF, TILE, Words, is_empty, read_tile
 from popscale.kernels.jit import device, kernel
 from popscale.kernels.simd import LANES, Vector, load, load_bits, scratch, splat, split_exponent, store, where
 
@@ -146,6 +146,8 @@ def _derivatives(words: Words, by_sample: bool, own: Floats, other: Floats, seco
         if second:
             _fill_design(design, theirs)
         for tile in range(len(own_tiles)):
+            if is_empty(words, by_sample, tile, other_tile):
+                continue
             read_tile(words, by_sample, tile, other_tile, bits)
             for lane in range(0, TILE, LANES):
                 for a in range(k):

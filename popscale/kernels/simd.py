@@ -189,6 +189,16 @@ def split_exponent(_: Any, vector: Any) -> Typed:
 
 
 @intrinsic
+def count_bits(_: Any, word: Any) -> Typed:
+    """How many bits of a word are set."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ctpop(values[0])
+
+    return types.int64(types.uint64), emit
+
+
+@intrinsic
 def compare_pairs(_: Any, pairs: Any, index: Any) -> Typed:
     """For the 64 int8 pairs from `pairs[index]` on, four words of flags: first == 0, first > 0, and so the second."""
     chosen = ir.VectorType(_I32, 64)

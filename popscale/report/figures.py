@@ -16,8 +16,8 @@ from popscale.report.colours import ancestry_colours
 #: Past this many samples, neighbours share a bar.
 MOST_BARS = 2000
 
-_WIDTH = 10.0
-_BLUE, _GREY = "#0072b2", "#aaaaaa"
+WIDTH = 10.0
+BLUE, GREY = "#0072b2", "#aaaaaa"
 _LONGEST_LABEL = 24
 _CHARACTERS_ACROSS = 125
 _NAMES_ACROSS = 75
@@ -57,7 +57,7 @@ def bar_plot(result: xr.Dataset, order: NDArray[np.intp] | None = None) -> Figur
     )
     below = 0.2 + 0.075 * max(map(len, labels)) if crowded else 0.35
     height = below + 1.9 + 0.22 * -(-q.shape[1] // _LEGEND_COLUMNS)
-    figure = Figure(figsize=(_WIDTH, height))
+    figure = Figure(figsize=(WIDTH, height))
     axes = figure.add_axes((0.06, below / height, 0.93, 1.75 / height))
     # Each layer fills from the floor, tallest first, so no hairline shows between colours.
     layers = [
@@ -90,9 +90,9 @@ def bar_plot(result: xr.Dataset, order: NDArray[np.intp] | None = None) -> Figur
     return figure
 
 
-def _small_axes(across: str, up: str) -> tuple[Figure, Axes]:
+def small_axes(across: str, up: str) -> tuple[Figure, Axes]:
     """Half the page wide, with whole numbers across."""
-    figure = Figure(figsize=(_WIDTH / 2, 2.3))
+    figure = Figure(figsize=(WIDTH / 2, 2.3))
     axes = figure.add_axes((0.2, 0.2, 0.77, 0.75), xlabel=across, ylabel=up)
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     axes.tick_params(labelsize=9)
@@ -102,12 +102,12 @@ def _small_axes(across: str, up: str) -> tuple[Figure, Axes]:
 
 def convergence_plot(result: xr.Dataset) -> Figure:
     """How far each run's log-likelihood was below the best, by iteration."""
-    figure, axes = _small_axes("Iteration", "Below the best")
+    figure, axes = small_axes("Iteration", "Below the best")
     ends = result.run_log_likelihood.values
     # The logarithm is taken here because Matplotlib's log axes load its slow typesetter for mathematics.
     gaps = np.log10(np.maximum(float(result.log_likelihood) - result.run_trace.values, 0.01))
     for run in np.argsort(ends, kind="stable"):
-        colour = _BLUE if result.run_reached_best.values[run] else _GREY
+        colour = BLUE if result.run_reached_best.values[run] else GREY
         axes.plot(np.arange(1, gaps.shape[1] + 1), gaps[run], color=colour, linewidth=1.2)
     powers = np.arange(-2, np.nanmax(gaps) + 1, 2)
     axes.set_yticks(powers, [f"{10**power:g}" for power in powers])
@@ -116,9 +116,9 @@ def convergence_plot(result: xr.Dataset) -> Figure:
 
 def criterion_plot(results: Mapping[int, xr.Dataset], name: str, title: str) -> Figure:
     """`cv_error` or `bic` against K, with the lowest marked."""
-    figure, axes = _small_axes("K", title)
+    figure, axes = small_axes("K", title)
     ks, values = np.array(list(results)), np.array([float(result[name]) for result in results.values()])
-    axes.plot(ks, values, "o-", color=_GREY, markersize=4)
-    axes.plot(ks[values.argmin()], values.min(), "o", color=_BLUE, markersize=8)
+    axes.plot(ks, values, "o-", color=GREY, markersize=4)
+    axes.plot(ks[values.argmin()], values.min(), "o", color=BLUE, markersize=8)
     axes.yaxis.set_major_formatter("{x:.4g}")
     return figure

@@ -7,10 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import matplotlib
+import numpy as np
 import xarray as xr
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
+from popscale.report.chains import interval_plot, rhat_plot, trace_plot
 from popscale.report.colours import ancestry_colours
 from popscale.report.figures import MOST_BARS, bar_plot, convergence_plot, criterion_plot, sample_order
 
@@ -24,17 +27,19 @@ def _image(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
+def _images(result: xr.Dataset, order: NDArray[np.intp]) -> dict[str, str]:
+    figures = {"bars": bar_plot(result, order)}
+    if "chain" in result.dims:
+        figures |= {"intervals": interval_plot(result), "traces": trace_plot(result), "rhat": rhat_plot(result)}
+    else:
+        figures["convergence"] = convergence_plot(result)
+    return {name: _image(figure) for name, figure in figures.items()}
+
+
 def render(title: str, results: Mapping[int, xr.Dataset], summary: Mapping[str, Any]) -> str:
     """The page for a result at each K, given the figures that `summary.json` holds."""
     order = sample_order(results[max(results)])
-    fits = [
-        fit
-        | {
-            "bars": _image(bar_plot(results[fit["k"]], order)),
-            "convergence": _image(convergence_plot(results[fit["k"]])),
-        }
-        for fit in summary["fits"]
-    ]
+    fits = [fit | _images(results[fit["k"]], order) for fit in summary["fits"]]
     criteria = (
         {"cv_error": "Cross-validation error", "bic": "BIC"}
         if summary["recommended_k"] in results and len(results) > 1

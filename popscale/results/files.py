@@ -10,6 +10,7 @@ from popscale import variables
 from popscale.io.read import stem_of
 from popscale.io.store_writer import write_store
 from popscale.report.page import render
+from popscale.results.draws import write_draws
 from popscale.results.summary import summarise
 from popscale.results.text import write_estimates, write_loci
 
@@ -38,7 +39,7 @@ def _by_k(result: xr.Dataset | xr.DataTree) -> dict[int, xr.Dataset]:
     by_k = {}
     for fit in fits:
         variables.require(fit, "sample_id", "sample_ancestry", "run_trace", source="The result")
-        kept = fit[[name for name in (*variables.ANNOTATIONS, *variables.FIT_VARIABLES) if name in fit]]
+        kept = fit[[name for name in (*variables.ANNOTATIONS, *variables.RESULT_VARIABLES) if name in fit]]
         used = {f"{kind}s": f"{kind}_used" for kind in ("variant", "cnv") if f"{kind}_used" in fit}
         kept = kept.isel({dim: fit[name].values for dim, name in used.items()}).drop_vars(used.values())
         kept.attrs = {name: fit.attrs.get(name, absent) for name, absent in _PROVENANCE.items()}
@@ -48,6 +49,9 @@ def _by_k(result: xr.Dataset | xr.DataTree) -> dict[int, xr.Dataset]:
 
 def write_files(result: xr.Dataset | xr.DataTree, folder: UPath, prefix: str | None, log: str) -> None:
     results = _by_k(result)
+    for k, fit in results.items():
+        if "draw" in fit.dims:
+            results[k] = write_draws(fit, folder / f"draws.{k}.zarr")
     summary = summarise(results)
     main = results.get(summary["recommended_k"], results[max(results)])
     stem = prefix or stem_of(main)

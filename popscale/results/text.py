@@ -33,9 +33,15 @@ def write_estimates(result: xr.Dataset, folder: UPath, stem: str) -> None:
     columns = {"sample_id": result.sample_id.values, **dict(zip(result.ancestry_id.values, q.T, strict=True))}
     if "sample_label" in result:
         columns["label"] = result.sample_label.values
+    for part in ("sd", "lower", "upper"):
+        if (spread := result.get(f"sample_ancestry_{part}")) is not None:
+            columns |= dict(zip(result.ancestry_id.values + f"_{part}", spread.values.T, strict=True))
     write_table(folder / f"ancestry.{k}.tsv", columns)
 
     matrices = {"Q": np.nan_to_num(q, nan=1 / k)}
+    if "sample_ancestry_sd" in result:
+        # No proportion varies more than this.
+        matrices["Q_se"] = np.nan_to_num(result.sample_ancestry_sd.values, nan=0.5)
     if "variants" in result.dims:
         matrices["P"] = 1 - np.nan_to_num(result.variant_ancestry_frequency.values, nan=0.5)
     if "cnvs" in result.dims:

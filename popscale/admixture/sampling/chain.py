@@ -1,20 +1,20 @@
 """One chain: where it starts, a stretch of its sweeps, and its retuning between rounds."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from popscale.admixture.calls import Passes
 from popscale.admixture.sampling.moves import Counts, Model, Point, Sweeper, Tuning, draw_tie, preconditioners
+from popscale.cohort.calls import Passes
 from popscale.kernels.edges import NOTHING
-from popscale.kernels.langevin import locus_states
+from popscale.kernels.langevin import COMMON, locus_states
 from popscale.kernels.likelihood import Doubles, Floats
 
 # Step sizes are angles. They grow while more than this share of steps is accepted.
-_ACCEPTANCE = 0.6
-_SHORTEST, _FIRST, _LONGEST = 0.02, 1.2, 0.8 * np.pi
+_ACCEPTANCE = 0.65
+_SHORTEST, _FIRST, _LONGEST = 0.02, 1.2, 0.7 * np.pi
 # The stream of a chain's start, apart from those of its sweeps.
 _START = 2**40
 
@@ -44,8 +44,9 @@ class Draw(NamedTuple):
     log_likelihood: float
 
 
-def _at_frequencies(f: Doubles) -> Doubles:
-    return locus_states(np.arcsin(np.sqrt(f)))
+def _at_frequencies(model: Model, f: Doubles) -> Doubles:
+    squared_sines = np.where(model.priors[:, COMMON, None], f, 0.5 - np.sin(np.arcsin(1 - 2 * f) / 3))
+    return locus_states(np.arcsin(np.sqrt(squared_sines)), model.priors)
 
 
 def _fresh(point: Point, tuning: Tuning) -> Chain:
@@ -60,10 +61,12 @@ def start(model: Model, passes: Passes, origin: tuple[list[int], Floats, Floats]
     # Maximum likelihood leaves the corners too far out. Each moves up to a tenth of the way to the others.
     mixing = np.eye(k) + rng.uniform(0, 0.1, (k, 1)) * (rng.dirichlet(np.ones(k), k) - np.eye(k))
     moved = (q @ np.linalg.inv(mixing)).clip(10 * NOTHING)
-    loci = _at_frequencies(f @ mixing.T)
+    loci = _at_frequencies(model, f @ mixing.T)
     point = Point(moved / moved.sum(axis=1, keepdims=True), loci, np.exp(rng.uniform(-2, 0.5, k)), np.zeros((k, k)))
-    point.tie = draw_tie(point.f, model.weights, rng)
-    return _fresh(point, Tuning(*preconditioners(passes, model, point), np.full(len(q), _FIRST), np.full(len(f), _FIRST)))
+    point.tie = draw_tie(point.f, model.weights, model.tied_loci, rng)
+    return _fresh(
+        point, Tuning(*preconditioners(passes, model, point), np.full(len(q), _FIRST), np.full(len(f), _FIRST))
+    )
 
 
 def _adapted(steps: Doubles, accepted: Doubles, tried: Doubles | int) -> Doubles:
@@ -73,10 +76,16 @@ def _adapted(steps: Doubles, accepted: Doubles, tried: Doubles | int) -> Doubles
 def retune(model: Model, length: int, passes: Passes, chain: Chain) -> Chain:
     """Begin a round, with preconditioners from the means of the last one, which had `length` sweeps."""
     q, f = (sums[:, 0].sum(axis=0) / length for sums in (chain.q_sums, chain.f_sums))
-    typical = Point(q, _at_frequencies(f), chain.point.concentration, chain.point.tie)
+    typical = Point(q, _at_frequencies(model, f), chain.point.concentration, chain.point.tie)
     sample_steps = _adapted(chain.tuning.sample_steps, chain.counts.samples[1], chain.counts.samples[0])
     locus_steps = _adapted(chain.tuning.locus_steps, chain.counts.loci, length)
     return _fresh(chain.point, Tuning(*preconditioners(passes, model, typical), sample_steps, locus_steps))
+
+
+def prolong(chain: Chain) -> Chain:
+    """Make the round so far the first half of one twice as long."""
+    q_sums, f_sums = (np.stack([sums.sum(axis=0), np.zeros_like(sums[0])]) for sums in (chain.q_sums, chain.f_sums))
+    return replace(chain, q_sums=q_sums, f_sums=f_sums)
 
 
 def advance(

@@ -54,7 +54,9 @@ def diagnose(draws: NDArray[Any]) -> tuple[Doubles, Doubles]:
     rhats, sizes = np.empty((2, flat.shape[2]))
     step = max(1, _NUMBERS_PER_BATCH // (chains * 2 * half))
     for part in (slice(first, first + step) for first in range(0, flat.shape[2], step)):
-        split = np.concatenate([flat[:, :half, part], flat[:, -half:, part]], dtype=np.float32).transpose(2, 0, 1).copy()
+        split = (
+            np.concatenate([flat[:, :half, part], flat[:, -half:, part]], dtype=np.float32).transpose(2, 0, 1).copy()
+        )
         bulk = _normal_scores(split)
         tails = _normal_scores(np.abs(split - np.median(split, axis=(1, 2), keepdims=True)))
         rhats[part], sizes[part] = np.maximum(_rhat(bulk), _rhat(tails)), _ess(bulk)

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 from popscale import variables
-from popscale.admixture.cohort import Cohort
 from popscale.admixture.result import by_locus, by_sample, frequencies
 from popscale.admixture.sampling.diagnostics import diagnose, rhat_of_moments
 from popscale.admixture.sampling.schedule import Sampling
-from popscale.admixture.sampling.verdict import RHAT_LIMIT, align
+from popscale.admixture.sampling.verdict import align
+from popscale.cohort.load import Cohort
+from popscale.defaults import RHAT_LIMIT
 from popscale.kernels.likelihood import Doubles
 
 log = logging.getLogger(__name__)

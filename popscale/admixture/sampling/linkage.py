@@ -1,24 +1,52 @@
-"""How much linkage disequilibrium inflates the variance of Q.
+"""Honest intervals on linked loci: thin out the strong LD, and measure how much the rest inflates Q's variance."""
 
-A sample's score is a sum over loci, whose terms LD correlates. Under random signs that are shared within a window
-the correlations stay, and under a sign for each locus they cancel. Neighbouring windows get opposite signs, which
-cancels the far longer correlation that comes from local ancestry: that is signal, not noise.
-"""
+import logging
 
 import numpy as np
 from numpy.typing import NDArray
 
-from popscale.admixture.calls import SAMPLES
-from popscale.admixture.cohort import Cohort
-from popscale.admixture.components import centred_coding
+from popscale.cohort.calls import SAMPLES
+from popscale.cohort.components import centred_coding
+from popscale.cohort.load import Cohort
+from popscale.cohort.pruning import neighbours, survivors
 from popscale.kernels.likelihood import Floats
 
+log = logging.getLogger(__name__)
+
+_NEIGHBOURS, _MOST_R2 = 100, 0.2
+# Among N samples, chance alone seldom gives an r-squared over this many Nths.
+_CHANCE = 10
 _WIDEST_WINDOW, _FEWEST_WINDOWS = 2e6, 32
 # Loci with no position are taken to be in order, this far apart.
 _SPACING = 20_000
 _PROBES, _FEWEST_BATCHES, _MOST_BATCHES, _SCORES = 4, 2, 32, 20_000
 # Less inflation than this cannot be told from none.
 _NOTICEABLE = 1.1
+
+
+def thinned(cohort: Cohort) -> Cohort:
+    """Prune the SNPs, and then their survivors, for as long as near ones are more often correlated than far ones.
+
+    Structure alone correlates the most informative SNPs too, but at any distance, and those must stay.
+    """
+    snps = int(np.sum(cohort.used.get("variant", 0)))
+    rows = np.arange(snps)
+    while True:
+        pairs = neighbours(cohort, rows, _NEIGHBOURS + 1, _MOST_R2 + _CHANCE / cohort.called.sum())
+        gaps = pairs.later - pairs.earlier
+        near, far = (gaps <= 0.1 * _NEIGHBOURS).sum(), (gaps > 0.9 * _NEIGHBOURS).sum()
+        # Short contigs have fewer far pairs to show.
+        lengths = np.unique(cohort.places[rows, 0], return_counts=True)[1]
+        near_room, far_room = ((lengths - share * _NEIGHBOURS).clip(0).sum() for share in (0.05, 0.95))
+        if near <= 2 * far * near_room / max(far_room, 1) + 0.02 * len(rows):
+            break
+        rows = rows[survivors(cohort, rows, pairs)]
+    if len(rows) == snps:
+        return cohort
+    log.info(
+        "The SNPs are linked, so they are thinned from %s to %s. See --assume-unlinked", f"{snps:,}", f"{len(rows):,}"
+    )
+    return cohort.narrowed(np.append(rows, np.arange(snps, cohort.calls.loci)))
 
 
 def _window_signs(places: NDArray[np.int64], rng: np.random.Generator) -> Floats:
@@ -36,7 +64,12 @@ def _window_signs(places: NDArray[np.int64], rng: np.random.Generator) -> Floats
 
 
 def inflation(cohort: Cohort, q: Floats, f: Floats, rng: np.random.Generator) -> float:
-    """The ratio of the scores' variance to what it would be with no LD, at a fit. It is at least 1."""
+    """The ratio of the scores' variance to what it would be with no LD, at a fit. It is at least 1.
+
+    A sample's score is a sum over loci, whose terms LD correlates. Under random signs that are shared within a window
+    the correlations stay, and under a sign for each locus they cancel. Neighbouring windows get opposite signs, which
+    cancels the far longer correlation that comes from local ancestry: that is signal, not noise.
+    """
     k = q.shape[1]
     if k == 1:
         return 1.0

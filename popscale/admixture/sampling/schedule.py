@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from popscale import progress
-from popscale.admixture.cohort import Cohort
-from popscale.admixture.sampling.chain import Chain, Round, advance, retune, start
+from popscale.admixture.sampling.chain import Chain, Round, advance, prolong, retune, start
 from popscale.admixture.sampling.moves import Model
-from popscale.admixture.sampling.verdict import Draws, align, shortfall
+from popscale.admixture.sampling.verdict import Draws, align, judge
 from popscale.admixture.search import Settings
+from popscale.cohort.load import Cohort
 from popscale.engine.checkpoint import Checkpoints
 from popscale.kernels.likelihood import Floats
 
@@ -65,33 +65,40 @@ class Schedule:
         length = int(ends[ends > first][0]) - first
         return Round(first, length, thin=length + 1)
 
-    def _sampling_round(self, first: int, wanted: float) -> Round:
-        """As near the wanted length as whole draws and the cap allow."""
-        settings = self.settings
-        thin = settings.thin or min(int(np.ceil(wanted / settings.draws)), (settings.max_sweeps - first) // settings.draws)
-        return Round(first, thin * settings.draws, thin)
-
     def _begin(self, origins: list[tuple[Floats, Floats]]) -> Sampling:
         calls, settings = self.cohort.calls, self.settings
         chains = calls.map(partial(start, self.model), [(self._stream(at), *each) for at, each in enumerate(origins)])
         shape = settings.chains, settings.draws
-        q, f = (np.zeros((*shape, n, self.k), np.float32) for n in (calls.samples, settings.drawn_loci(calls.loci, self.k)))
+        q, f = (
+            np.zeros((*shape, n, self.k), np.float32) for n in (calls.samples, settings.drawn_loci(calls.loci, self.k))
+        )
         return Sampling(chains, Draws(q, f, np.zeros((*shape, self.k)), np.zeros(shape)), 0, *self._burn_in_round(0))
 
-    def _next_round(self, state: Sampling) -> Round | None:
+    def _begin_round(self, state: Sampling, following: Round) -> Sampling:
+        chains = self.cohort.calls.map(partial(retune, self.model, state.length), state.chains)
+        return replace(state, chains=chains, **following._asdict())
+
+    def _after_round(self, state: Sampling) -> Sampling:
+        """Go on with burn-in, begin a longer round, double this one, or stop."""
         settings, now = self.settings, state.sweeps
         if now < settings.burn_in:
-            return self._burn_in_round(now)
+            return self._begin_round(state, self._burn_in_round(now))
         if now == settings.burn_in:
-            return self._sampling_round(now, _SHORTEST_ROUND)
-        if settings.thin:
-            return None
+            wanted = min(-(-_SHORTEST_ROUND // settings.draws), (settings.max_sweeps - now) // settings.draws)
+            thin = settings.thin or wanted
+            return self._begin_round(state, Round(now, thin * settings.draws, thin))
+        if settings.thin or now + state.length > settings.max_sweeps:
+            return replace(state, done=True)
         alignment = align(state.chains, state.draws, state.length, self.cohort.called, None)
-        short = shortfall(state.draws, alignment, self.cohort.called)
-        if short <= 1 and (alignment.used.all() or now >= _PATIENCE):
-            return None
-        following = self._sampling_round(now, state.length * np.clip(1.5 * short, 2, 4))
-        return following if following.length > state.length else None
+        verdict = judge(state.draws, alignment, self.cohort.called)
+        if verdict.enough and (alignment.used.all() or now >= _PATIENCE):
+            return replace(state, done=True)
+        length, thin = 2 * state.length, 2 * state.thin
+        if verdict.drifting and now + length <= settings.max_sweeps:
+            return self._begin_round(state, Round(now, length, thin))
+        return replace(
+            state, chains=list(map(prolong, state.chains)), draws=state.draws.halved(), length=length, thin=thin
+        )
 
     def _step(self, report: progress.Advance, state: Sampling) -> Sampling:
         calls, within = self.cohort.calls, Round(state.first, state.length, state.thin)
@@ -104,15 +111,12 @@ class Schedule:
                 for kept, value in zip(vars(state.draws).values(), draw, strict=True):
                     kept[at, place] = value
         for _ in sweeps:
-            report("burn-in" if within.first < self.settings.burn_in else f"next check at {within.first + within.length}")
+            report(
+                "burn-in" if within.first < self.settings.burn_in else f"next check at {within.first + within.length}"
+            )
 
         state = replace(state, chains=[chain for chain, _ in results], sweeps=sweeps.stop)
-        if sweeps.stop < within.first + within.length:
-            return state
-        if following := self._next_round(state):
-            chains = calls.map(partial(retune, self.model, within.length), state.chains)
-            return replace(state, chains=chains, **following._asdict())
-        return replace(state, done=True)
+        return state if sweeps.stop < within.first + within.length else self._after_round(state)
 
     def run(self, checkpoints: Checkpoints, origins: list[tuple[Floats, Floats]]) -> Sampling:
         """From these optima, one for each chain, or from the checkpoint."""

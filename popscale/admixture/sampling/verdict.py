@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from popscale.admixture.ancestries import order_like
 from popscale.admixture.sampling.chain import Chain
 from popscale.admixture.sampling.diagnostics import diagnose
+from popscale.defaults import RHAT_LIMIT
 from popscale.kernels.likelihood import Doubles, Floats
 
-#: Chains have converged when R-hat is under this for 99% of Q and for every concentration.
-RHAT_LIMIT = 1.05
-# A run goes on until it is well inside that limit, judged by at most so many samples.
-_RHAT_GOAL, _ESS_GOAL, _JUDGED_PROPORTIONS = 1.035, 150, 4000
+# A run is judged by at most so many of Q's values, and so goes on until those are well inside the limit.
+_JUDGED_PROPORTIONS, _RHAT_GOAL, _ESS_GOAL = 4000, 1.04, 100
+_DRIFTING = 1.2
 # Two chains sit in different modes if an ancestry's means differ by this much, and by so many SDs (both as RMS).
 _APART, _APART_SDS = 0.05, 3.0
 
@@ -27,6 +27,10 @@ class Draws:
     f: Floats
     concentration: Doubles
     log_likelihood: Doubles
+
+    def halved(self) -> "Draws":
+        """Every second draw, with room for as many again."""
+        return Draws(*(np.concatenate([each[:, 1::2]] * 2, axis=1) for each in vars(self).values()))
 
 
 class Alignment(NamedTuple):
@@ -51,11 +55,18 @@ def align(chains: list[Chain], draws: Draws, length: int, called: NDArray[np.boo
     return Alignment(orders, (gaps < np.maximum(_APART, _APART_SDS * spread)).all(axis=1))
 
 
-def shortfall(draws: Draws, alignment: Alignment, called: NDArray[np.bool_]) -> float:
-    """About how many times longer the round would have to be. At most 1 if the chains of the best mode agree."""
+class Verdict(NamedTuple):
+    #: Whether the chains of the best mode agree, and whether they are so far apart that they must still be burning in.
+    enough: bool
+    drifting: bool
+
+
+def judge(draws: Draws, alignment: Alignment, called: NDArray[np.bool_]) -> Verdict:
     judged = np.flatnonzero(called)[:: -(-called.sum() * draws.q.shape[3] // _JUDGED_PROPORTIONS)]
     q_rhat, q_ess = diagnose(alignment.apply(draws.q[:, :, judged])[alignment.used])
-    rhat, ess = diagnose(alignment.apply(draws.concentration)[alignment.used])
-    worst, fewest = max(np.quantile(q_rhat, 0.99), rhat.max()), min(np.quantile(q_ess, 0.01), ess.min())
-    most_possible = alignment.used.sum() * draws.q.shape[1]
-    return float(max((worst - 1) / (_RHAT_GOAL - 1), min(_ESS_GOAL, most_possible / 4) / fewest))
+    worst = diagnose(alignment.apply(draws.concentration)[alignment.used])[0].max()
+    rhat, ess = np.quantile(q_rhat, 0.99), np.quantile(q_ess, 0.01)
+    enough = (
+        worst < RHAT_LIMIT and rhat < _RHAT_GOAL and ess >= min(_ESS_GOAL, alignment.used.sum() * draws.q.shape[1] / 8)
+    )
+    return Verdict(enough, drifting=rhat > _DRIFTING or worst > _DRIFTING**2 or not alignment.used.all())

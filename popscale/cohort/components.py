@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from popscale import progress
-from popscale.admixture.calls import LOCI, SAMPLES
-from popscale.admixture.cohort import Cohort
+from popscale.cohort.calls import LOCI, SAMPLES
+from popscale.cohort.load import Cohort
 from popscale.engine.checkpoint import Checkpoints
 from popscale.kernels.likelihood import Doubles, Floats
 

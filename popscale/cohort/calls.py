@@ -1,20 +1,21 @@
 """SNP and CNV calls as one matrix of loci by samples, and the passes that the model makes over it."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from popscale.admixture.packing import ONE_TRIAL, Block, Loci, add_packing, assemble
+from popscale.cohort.packing import ONE_TRIAL, Block, Loci, add_packing, assemble
 from popscale.engine.executor import Executor, Graph
 from popscale.engine.grid import Sums
 from popscale.engine.matrix import COLUMNS, ROWS, BlockMatrix, Finish, Piece, Sweeps, Term
-from popscale.kernels.calls import Words
+from popscale.kernels.calls import TILE, Words
 from popscale.kernels.folds import keep_calls
 from popscale.kernels.likelihood import Doubles, Floats, call_product, derivatives, from_tiles, gradients
+from popscale.kernels.linkage import Indices, add_lines
 from popscale.kernels.newton import newton_step
 
 LOCI, SAMPLES = ROWS, COLUMNS
@@ -104,6 +105,16 @@ def _with_passes(function: Callable[[Passes, Any], Any], matrix: Sweeps, item: A
     return function(Passes(matrix), item)
 
 
+def _with_lines(rows: Indices, samples: int, function: Callable[[Words], Any], blocks: Iterator[Block]) -> Any:
+    distinct, places = np.unique(rows, return_inverse=True)
+    lines = np.zeros((len(distinct), 2, -(-samples // TILE)), np.uint64)
+    for block in blocks:
+        for words in block.layers.values():
+            part = slice(*np.searchsorted(distinct, (block.first_locus, block.first_locus + len(words) * TILE)))
+            add_lines(words, distinct[part] - block.first_locus, lines[part], block.first_tile)
+    return function(lines[places])
+
+
 class Calls(Passes):
     """The used loci of each source in turn, packed where the executor runs."""
 
@@ -128,6 +139,10 @@ class Calls(Passes):
     def map(self, function: Callable[[Passes, Any], Any], items: Sequence[Any]) -> list[Any]:
         """`function(passes, item)` for each item, side by side if the calls are few enough."""
         return self._matrix.map(partial(_with_passes, function), items)
+
+    def map_lines(self, jobs: Sequence[tuple[Indices, Callable[[Words], Any]]]) -> list[Any]:
+        """Give each job's function its rows, as lines of all samples. A call of one allele reads as a homozygote."""
+        return self._matrix.map_rows([(rows, partial(_with_lines, rows, self.samples, work)) for rows, work in jobs])
 
     def newton(self, axis: int, own: Floats, other: Floats) -> Step:
         """A Newton step for every locus's frequencies or every sample's proportions, the others held fixed."""

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from popscale.admixture.calls import LOCI, SAMPLES, Calls
-from popscale.admixture.contigs import EVERYONE, MALES
+from popscale.cohort.calls import LOCI, SAMPLES, Calls
+from popscale.cohort.contigs import EVERYONE, MALES
 from popscale.variables import FEMALE, MALE
 
 Numbers = NDArray[Any]

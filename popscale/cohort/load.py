@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -12,10 +13,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from popscale import variables
-from popscale.admixture import sex
-from popscale.admixture.calls import LOCI, SAMPLES, Calls
-from popscale.admixture.contigs import ContigRules
-from popscale.admixture.packing import Loci
+from popscale.cohort import sex
+from popscale.cohort.calls import LOCI, SAMPLES, Calls
+from popscale.cohort.contigs import ContigRules
+from popscale.cohort.packing import Loci
 from popscale.engine.executor import Executor
 from popscale.errors import InputError, some
 from popscale.io.lazy import chunk_shape
@@ -43,6 +44,22 @@ class Cohort:
     called: NDArray[np.bool_]
     #: For each row, a number for its contig, and its position or 0.
     places: NDArray[np.int64]
+    #: Packs the loci marked, for `narrowed`.
+    pack: Callable[[dict[str, NDArray[np.bool_]]], Calls]
+
+    def marks(self, rows: NDArray[np.integer]) -> dict[str, NDArray[np.bool_]]:
+        """Some rows, in the form of `used`."""
+        chosen = np.isin(np.arange(self.calls.loci), rows, kind="table")
+        marks = {kind: used.copy() for kind, used in self.used.items()}
+        for used in marks.values():
+            used[used], chosen = np.split(chosen, [used.sum()])
+        return marks
+
+    def narrowed(self, rows: NDArray[np.integer]) -> "Cohort":
+        """The cohort at only these rows, packed afresh. This one must not be used after."""
+        calls = self.pack(used := self.marks(rows))
+        tallies = {name: getattr(self, name)[rows] for name in ("trials", "frequency", "places")}
+        return replace(self, calls=calls, used=used, called=_called(calls), **tallies)
 
 
 def _sexes(ds: xr.Dataset) -> NDArray[np.int8]:
@@ -77,9 +94,14 @@ def _differs_from_normal(
 
 
 def _loci(
-    ds: xr.Dataset, kind: str, index: NDArray[np.integer], names: list[str], rules: ContigRules, sexes: NDArray[np.int8]
+    ds: xr.Dataset,
+    kind: str,
+    index: NDArray[np.integer],
+    names: list[str],
+    rules: ContigRules,
+    sexes: NDArray[np.int8],
+    used: NDArray[np.bool_],
 ) -> Loci:
-    used = np.array([rules.is_used(name) for name in names], bool)[index]
     haploid_sexes = np.array([rules.haploid_sexes(name) or 0 for name in names], np.uint8)[index]
     if kind == "variant":
         return Loci(_lazy(ds.call_genotype), used, haploid_sexes)
@@ -91,6 +113,10 @@ def _loci(
 def _frequencies(calls: Calls) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     trials, alt = (calls.product(LOCI, coding, np.ones((calls.samples, 1)))[:, 0] for coding in ((2, 2, 2), (0, 1, 2)))
     return trials, np.divide(alt, trials, out=np.full_like(alt, 0.5), where=trials > 0)
+
+
+def _called(calls: Calls) -> NDArray[np.bool_]:
+    return calls.product(SAMPLES, (1, 1, 1), np.ones((calls.loci, 1)))[:, 0] > 0
 
 
 def _places(ds: xr.Dataset, contigs: Contigs, used: Mapping[str, NDArray[np.bool_]]) -> NDArray[np.int64]:
@@ -108,13 +134,18 @@ def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[st
     contigs, sexes = _contigs(ds), _sexes(ds)
     rules = ContigRules.of(dict.fromkeys(name for _, names in contigs.values() for name in names), **choices)
 
-    def pack() -> tuple[dict[str, NDArray[np.bool_]], Calls]:
-        sources = {kind: _loci(ds, kind, *contigs[kind], rules, sexes) for kind in contigs}
-        if not any(source.used.any() for source in sources.values()):
+    def allowed(rules: ContigRules) -> dict[str, NDArray[np.bool_]]:
+        used = {
+            kind: np.array(list(map(rules.is_used, names)), bool)[index] for kind, (index, names) in contigs.items()
+        }
+        if not any(map(np.any, used.values())):
             raise InputError("No locus lies on an autosome. To fit the other contigs, name them with --include.")
-        return {kind: source.used for kind, source in sources.items()}, Calls(executor, list(sources.values()), sexes)
+        return used
 
-    used, calls = pack()
+    def pack(rules: ContigRules, used: dict[str, NDArray[np.bool_]]) -> Calls:
+        return Calls(executor, [_loci(ds, kind, *contigs[kind], rules, sexes, used[kind]) for kind in contigs], sexes)
+
+    calls = pack(rules, used := allowed(rules))
     trials, frequency = _frequencies(calls)
     found: dict[str, int] = {}
     for kind, (index, names) in contigs.items():
@@ -132,7 +163,7 @@ def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[st
         log.info("Numbered contigs that are no autosomes, since males have one copy: %s", some(found, 10))
         rules = rules.with_found(found)
         del calls  # Never hold the calls twice.
-        used, calls = pack()
+        calls = pack(rules, used := allowed(rules))
         trials, frequency = _frequencies(calls)
 
     left_out: Counter[str] = Counter()
@@ -142,11 +173,13 @@ def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[st
         counts = some((f"{name}: {count:,}" for name, count in left_out.items()), 10)
         log.info("Left out %d sex-linked or mitochondrial loci (%s). See --include", left_out.total(), counts)
 
-    called = calls.product(SAMPLES, (1, 1, 1), np.ones((calls.loci, 1)))[:, 0] > 0
+    called = _called(calls)
     if not called.any():
         raise InputError("Every call is missing. Give genotypes, which in a VCF means the GT field.")
     if not called.all():
         log.warning(
             "Samples with no calls, and so no estimate: %d (%s)", (~called).sum(), some(ds.sample_id.values[~called])
         )
-    return Cohort(calls, used, dict(left_out), trials, frequency, called, _places(ds, contigs, used))
+    return Cohort(
+        calls, used, dict(left_out), trials, frequency, called, _places(ds, contigs, used), partial(pack, rules)
+    )

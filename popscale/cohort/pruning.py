@@ -1,0 +1,63 @@
+"""Finding pairs of loci in linkage disequilibrium, and dropping one of each."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from popscale.cohort.load import Cohort
+from popscale.kernels.calls import Words
+from popscale.kernels.linkage import Indices, prune, squared_correlations
+
+# What one task holds: so many calls as lines, and so many pairs.
+_CALLS_PER_TASK, _PAIRS_PER_TASK = 2**27, 2**21
+
+
+class Pairs(NamedTuple):
+    """Indices into a list of rows, ordered by the later."""
+
+    later: Indices
+    earlier: Indices
+
+
+def _linked(least: float, lines: Words, starts: Indices, stops: Indices) -> Pairs:
+    """The first `len(starts)` lines are the later loci, and the rest their candidates."""
+    values = squared_correlations(lines[: len(starts)], lines[len(starts) :], starts, stops)
+    found, ends = np.flatnonzero(values > np.float32(least)), np.cumsum(stops - starts)
+    later = np.searchsorted(ends, found, side="right")
+    return Pairs(later, stops[later] - (ends[later] - found))
+
+
+def linked_pairs(
+    cohort: Cohort, rows: Indices, others: Indices, starts: Indices, stops: Indices, least: float
+) -> Pairs:
+    """Each of `rows` against `others[start:stop]`: the pairs whose r-squared is over `least`."""
+    widest = int((stops - starts).max(initial=1))
+    step = max(64, min(_CALLS_PER_TASK // cohort.calls.samples, _PAIRS_PER_TASK // max(widest, 1)))
+    jobs, offsets = [], []
+    for first in range(0, len(rows), step):
+        part = slice(first, first + step)
+        low, high = starts[part].min(), stops[part].max()
+        work = partial(_linked, least, starts=starts[part] - low, stops=stops[part] - low)
+        jobs.append((np.concatenate([rows[part], others[low:high]]), work))
+        offsets.append((first, low))
+    found = [
+        np.array(pairs) + np.array(offset)[:, None]
+        for pairs, offset in zip(cohort.calls.map_lines(jobs), offsets, strict=True)
+    ]
+    return Pairs(*np.hstack([np.empty((2, 0), np.int64), *found]))
+
+
+def neighbours(cohort: Cohort, rows: Indices, window: int, least: float) -> Pairs:
+    """The linked pairs among `rows` that lie in one window of so many, on one contig."""
+    order = np.arange(len(rows))
+    contig_starts = np.maximum.accumulate(np.where(np.diff(cohort.places[rows, 0], prepend=-1), order, 0))
+    return linked_pairs(cohort, rows, rows, np.maximum(contig_starts, order - window + 1), order, least)
+
+
+def survivors(cohort: Cohort, rows: Indices, pairs: Pairs) -> NDArray[np.bool_]:
+    # From whole counts, so that a locus ties with its mirror image.
+    trials = cohort.trials[rows].astype(np.float64)
+    alts = np.rint(cohort.frequency[rows] * trials)
+    return prune(*map(np.ascontiguousarray, pairs), np.minimum(alts, trials - alts) / np.maximum(trials, 1))

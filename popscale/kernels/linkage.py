@@ -1,0 +1,67 @@
+"""Linkage disequilibrium between loci, from lines of bits: `[loci, 2, words]`, with the planes of a block."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from popscale.kernels.calls import HAS_ALT, HAS_REF, TILE, Words
+from popscale.kernels.jit import device, kernel
+from popscale.kernels.simd import count_bits
+
+Indices = NDArray[np.int64]
+
+
+@kernel
+def add_lines(words: Words, rows: Indices, lines: Words, first_tile: int) -> None:
+    """Copy some rows of a block into their lines."""
+    for line in range(len(rows)):
+        for plane in range(2):
+            for tile in range(words.shape[1]):
+                lines[line, plane, first_tile + tile] |= words[rows[line] // TILE, tile, plane, rows[line] % TILE]
+
+
+@device
+def _squared_correlation(one: Words, other: Words, a: int, b: int) -> float:
+    """Of ALT counts less 1, over the samples called at both loci."""
+    count = alts_a = squares_a = alts_b = squares_b = products = opposed = 0
+    for word in range(one.shape[2]):
+        ref_a, alt_a, ref_b, alt_b = (
+            one[a, HAS_REF, word],
+            one[a, HAS_ALT, word],
+            other[b, HAS_REF, word],
+            other[b, HAS_ALT, word],
+        )
+        both = (ref_a | alt_a) & (ref_b | alt_b)
+        pure_a, pure_b = (ref_a ^ alt_a) & both, (ref_b ^ alt_b) & both
+        count += count_bits(both)
+        squares_a += count_bits(pure_a)
+        squares_b += count_bits(pure_b)
+        alts_a += count_bits(pure_a & alt_a)
+        alts_b += count_bits(pure_b & alt_b)
+        products += count_bits(pure_a & pure_b)
+        opposed += count_bits(pure_a & pure_b & (alt_a ^ alt_b))
+    sum_a, sum_b = 2 * alts_a - squares_a, 2 * alts_b - squares_b
+    covariance = np.float64(count * (products - 2 * opposed) - sum_a * sum_b)
+    variances = np.float64(count * squares_a - sum_a * sum_a) * np.float64(count * squares_b - sum_b * sum_b)
+    return covariance * covariance / variances if variances > 0 else 0.0
+
+
+@kernel
+def squared_correlations(one: Words, other: Words, starts: Indices, stops: Indices) -> NDArray[np.float32]:
+    """For each line of `one` in turn, its r-squared with each line of `other` from its start to its stop."""
+    values, at = np.empty((stops - starts).sum(), np.float32), 0
+    for a in range(len(starts)):
+        for b in range(starts[a], stops[a]):
+            values[at] = _squared_correlation(one, other, a, b)
+            at += 1
+    return values
+
+
+@kernel
+def prune(later: Indices, earlier: Indices, minor_frequency: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Which loci stay, if of each pair in turn that is still whole the rarer goes, or in a tie the later."""
+    kept = np.ones(len(minor_frequency), np.bool_)
+    for pair in range(len(later)):
+        a, b = earlier[pair], later[pair]
+        if kept[a] and kept[b]:
+            kept[a if minor_frequency[a] < minor_frequency[b] else b] = False
+    return kept
