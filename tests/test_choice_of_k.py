@@ -4,11 +4,11 @@ import numpy as np
 import plain
 import pytest
 import xarray as xr
+from popscale.cli.commands import app
 from typer.testing import CliRunner
 
 import popscale
 from popscale.admixture.choice import fold_masks
-from popscale.cli.commands import app
 from popscale.kernels.folds import keep_calls
 
 

@@ -9,11 +9,11 @@ from plain import popscale_cli
 from typer.testing import CliRunner
 
 import popscale
-from popscale.cli.commands import app
+from popscale.cli import application
 
 
 def invoke(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)))
+    return CliRunner().invoke(application(), list(map(str, arguments)))
 
 
 def test_the_demo_says_where_its_report_is(tmp_path):

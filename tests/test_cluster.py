@@ -43,12 +43,12 @@ def expected(big_fileset):
     return fit(big_fileset, threads=1)
 
 
-def at_iteration(number, action):
+def at_iteration(number, action, counted="iterations"):
     """Run `action` between two iterations of a fit."""
     count = itertools.count(1)
 
     def display(title, unit, total):
-        return nullcontext(lambda note: unit == "iterations" and next(count) == number and action())
+        return nullcontext(lambda note: unit == counted and next(count) == number and action())
 
     return progress.shown_by(display)
 
@@ -74,6 +74,16 @@ def test_killing_a_worker_changes_no_bit(big_fileset, expected, client):
     with at_iteration(3, lambda: os.kill(pids[0], signal.SIGKILL)):
         xr.testing.assert_equal(fit(big_fileset), expected)
     assert pids[0] not in client.run(os.getpid).values()
+
+
+def test_chains_on_workers_give_the_same_bits_when_one_is_killed(big_fileset, client):
+    ds, options = popscale.read(big_fileset), {"k": 4, "chains": 2, "burn_in": 4, "draws": 8, "thin": 1}
+    victim = next(iter(client.run(os.getpid).values()))
+    with at_iteration(3, lambda: os.kill(victim, signal.SIGKILL), "sweeps"):
+        spread = popscale.posterior(ds, **options)
+    assert victim not in client.run(os.getpid).values()
+    client.close()
+    np.testing.assert_array_equal(spread.draw_sample_ancestry, popscale.posterior(ds, **options).draw_sample_ancestry)
 
 
 def test_a_worker_that_joins_takes_a_share(big_fileset, expected, workers, client):

@@ -83,9 +83,13 @@ def log_likelihoods(ds: xr.Dataset, *fits: tuple[NDArray[Any], NDArray[Any]]) ->
     return totals
 
 
+def matching(q: NDArray[Any], truth: NDArray[Any]) -> NDArray[np.intp]:
+    """The order of Q's columns that is nearest the truth."""
+    return linear_sum_assignment(truth.T @ q, maximize=True)[1]
+
+
 def rmse(q: NDArray[Any], truth: NDArray[Any]) -> float:
-    _, order = linear_sum_assignment(truth.T @ q, maximize=True)
-    return float(np.sqrt(np.mean((q[:, order] - truth) ** 2)))
+    return float(np.sqrt(np.mean((q[:, matching(q, truth)] - truth) ** 2)))
 
 
 @contextmanager

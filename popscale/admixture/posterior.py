@@ -29,11 +29,11 @@ def _sample(settings: SamplerSettings, search: Search, k: int, smaller: xr.Datas
     cohort = search.cohort
     optimum, runs = fit_one(search, k, smaller)
     origins = [(run.q, run.f) for run in runs if run.f is not None]
-    best = origins[optimum.run_log_likelihood.values.argmax()]
-    widening = 1.0 if settings.assume_unlinked else inflation(cohort, *best, np.random.default_rng([settings.seed, k]))
+    q, f = origins[optimum.run_log_likelihood.values.argmax()]
+    widening = 1.0 if settings.assume_unlinked else inflation(cohort, q, f, np.random.default_rng([settings.seed, k]))
     if widening > 1:
         log.info("K=%d: the loci are linked, so Q's intervals are widened as for 1 locus in %.1f", k, widening)
-    model = Model(locus_priors(cohort, best[1]), 1 / widening)
+    model = Model(locus_priors(cohort, f), 1 / widening)
     state = Schedule(cohort, model, settings, k).run(search.checkpoints, origins)
     estimates = summarise(cohort, state, optimum.sample_ancestry.values[cohort.called])
     return optimum.assign(estimates).assign(variables.dataset(linkage_inflation=widening))

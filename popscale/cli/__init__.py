@@ -1,14 +1,24 @@
 """The command line. It parses options, calls the API, and shows progress and errors."""
 
 import gc
+from importlib import import_module
+
+from typer import Typer
+
+from popscale.cli.app import app
+
+
+def application() -> Typer:
+    """With every command, which its module registers. Each loads the scientific libraries only when it runs."""
+    for group in ("global", "data"):
+        import_module(f"popscale.cli.{group}_commands")
+    return app
 
 
 def main(arguments: list[str] | None = None) -> None:
     # Importing the scientific libraries makes objects that never die, and searching them takes a tenth of a small run.
     gc.set_threshold(200_000)
-    from popscale.cli.commands import app
-
     try:
-        app(arguments, prog_name="popscale")
+        application()(arguments, prog_name="popscale")
     finally:
         gc.freeze()

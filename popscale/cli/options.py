@@ -1,37 +1,82 @@
-"""Options that several commands share."""
+"""Options that several commands share, in groups."""
 
+import io
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from typer import Argument, Option
-from typer.core import TyperCommand
 
-from popscale.defaults import FOLDS
-
-Inputs = Annotated[
-    list[str] | None,
-    Argument(
-        metavar="INPUT...", help="PLINK 1, VCF, BCF or VCF Zarr, as paths or URLs. Several are joined by sample id."
-    ),
-]
-Cnv = Annotated[str | None, Option(metavar="FILE", help="Copy numbers: a row for each CNV, a column for each sample.")]
-Labels = Annotated[str | None, Option(metavar="FILE", help="Sample ids and group names, for the plots.")]
-Folder = Annotated[str, Option("--output", "-o", metavar="DIR", help="Folder or URL for the results.")]
-NewStore = Annotated[
-    str, Option("--output", "-o", metavar="PATH", help="A new Zarr store, or a PLINK fileset if it ends in .bed.")
-]
-Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same result.")]
-Threads = Annotated[int | None, Option("--threads", "-t", metavar="N", help="By default, every core of the job.")]
-Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
-Quiet = Annotated[bool, Option("--quiet", "-q", help="Show only warnings and errors.")]
+import popscale
+from popscale.cli.session import session
 
 
-class WithOptionalFolds(TyperCommand):
-    """Typer has no option whose value may be left out, so fill in that of a bare `--cv`."""
+def option(metavar: str | None, help_text: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=help_text)
 
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        following = [*args[1:], ""]
-        filled = [
-            f"--cv={FOLDS}" if arg == "--cv" and not after.isdecimal() else arg
-            for arg, after in zip(args, following, strict=False)
-        ]
-        return super().parse_args(ctx, filled)
+
+Ks = Annotated[str, option("K", "Ancestries, from 1 to 64: 5, a range 2-8, or a list 3,5.", "-k", "-K")]
+Cv = Annotated[int | None, option("[FOLDS]", "Choose K by cross-validation, in 5 folds by default.")]
+Folder = Annotated[str, option("DIR", "Folder or URL for the results.", "--output", "-o")]
+NewStore = Annotated[str, option("PATH", "A new Zarr store, or a PLINK fileset if it ends in .bed.", "--output", "-o")]
+Seed = Annotated[int, option("N", "The same seed gives the same result.")]
+
+
+@dataclass
+class Genotypes:
+    inputs: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="INPUT...", help="PLINK 1, VCF, BCF or VCF Zarr, as paths or URLs. Several are joined by sample id."
+        ),
+    ] = None
+    labels: Annotated[str | None, option("FILE", "Sample ids and group names, for the plots.")] = None
+
+    def read(self) -> Any:
+        options = dict(vars(self))
+        return popscale.read(*options.pop("inputs") or (), **options)
+
+
+@dataclass
+class Loci(Genotypes):
+    cnv: Annotated[str | None, option("FILE", "Copy numbers: a row for each CNV, a column for each sample.")] = None
+
+
+@dataclass
+class Contigs:
+    include: Annotated[str, option("CONTIGS", "Sex-linked or mitochondrial contigs to use too, as X,MT or all.")] = ""
+    autosomes: Annotated[str, option("CONTIGS", "Contigs to take as autosomes regardless, or all.")] = ""
+    sex_linked: Annotated[str, option("CONTIGS", "Contigs to take as an X, whatever their names.")] = ""
+
+
+@dataclass
+class Machine:
+    threads: Annotated[int | None, option("N", "By default, every core of the job.", "--threads", "-t")] = None
+    scheduler: Annotated[str | None, option("ADDRESS", "Run on this Dask cluster.")] = None
+    quiet: Annotated[bool, option(None, "Show only warnings and errors.", "--quiet", "-q")] = False
+
+    def session(self) -> AbstractContextManager[io.StringIO]:
+        return session(threads=self.threads, scheduler=self.scheduler, quiet=self.quiet)
+
+
+@dataclass(kw_only=True)
+class Analysis(Machine):
+    output: Folder
+    prefix: Annotated[str | None, option("STEM", "How the files' names begin. By default as the input's.")] = None
+    seed: Seed = 0
+    memory: Annotated[str | None, option("SIZE", "Limit, such as 8GB. By default the job's.")] = None
+    work_dir: Annotated[str | None, option("DIR", "For checkpoints and calls past the limit.")] = None
+
+    def run(self, method: str, source: Genotypes, **options: Any) -> None:
+        """Read the source, call the API function of this name, and save its result."""
+        with self.session() as kept:
+            from popscale.results.folder import ResultFolder
+
+            analyse: Callable[..., Any] = getattr(popscale, method)
+            ds, folder = source.read(), ResultFolder(self.output, self.prefix)
+            with folder.work_space(
+                self.work_dir, job=(method, ds.attrs["inputs"], options.get("k"), self.seed)
+            ) as work:
+                result = analyse(ds, seed=self.seed, threads=self.threads, memory=self.memory, work_dir=work, **options)
+                print(f"Report: {folder.save(result, kept.getvalue())}")

@@ -36,7 +36,7 @@ def session(*, threads: int | None, scheduler: str | None, quiet: bool) -> Itera
             stack.enter_context(running_on(threads, scheduler))
             yield kept
     except KeyboardInterrupt as stop:
-        show("Stopped. Earlier results are as they were, and the same command resumes a fit.")
+        show("Stopped. Earlier results are as they were, and the same command resumes.")
         raise typer.Exit(128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)) from None
     except PopscaleError as error:
         show(f"Error: {error}")

@@ -39,7 +39,7 @@ class ContigRules:
     @classmethod
     def of(cls, contigs: Collection[str], **choices: str | Iterable[str]) -> "ContigRules":
         present = {plain_name(contig) for contig in contigs}
-        names = {}
+        names: dict[str, frozenset[str]] = dict.fromkeys(("include", "autosomes", "sex_linked"), frozenset())
         for option, chosen in choices.items():
             listed = str(chosen).split(",") if np.isscalar(chosen) else map(str, chosen)
             names[option] = frozenset(plain_name(name) for name in listed if name.strip())

@@ -26,7 +26,7 @@ def _linked(least: float, lines: Words, starts: Indices, stops: Indices) -> Pair
     values = squared_correlations(lines[: len(starts)], lines[len(starts) :], starts, stops)
     found, ends = np.flatnonzero(values > np.float32(least)), np.cumsum(stops - starts)
     later = np.searchsorted(ends, found, side="right")
-    return Pairs(later, stops[later] - (ends[later] - found))
+    return Pairs(later, (stops - ends)[later].astype(np.int64) + found)
 
 
 def linked_pairs(
@@ -60,4 +60,4 @@ def survivors(cohort: Cohort, rows: Indices, pairs: Pairs) -> NDArray[np.bool_]:
     # From whole counts, so that a locus ties with its mirror image.
     trials = cohort.trials[rows].astype(np.float64)
     alts = np.rint(cohort.frequency[rows] * trials)
-    return prune(*map(np.ascontiguousarray, pairs), np.minimum(alts, trials - alts) / np.maximum(trials, 1))
+    return prune(pairs.later, pairs.earlier, np.minimum(alts, trials - alts) / np.maximum(trials, 1))

@@ -9,6 +9,7 @@ import numpy as np
 
 from popscale.kernels.jit import device, kernel
 from popscale.kernels.likelihood import Doubles, Floats
+from popscale.kernels.linkage import Indices
 from popscale.kernels.newton import BOUND
 
 #: The degrees of freedom of the prior that ties a locus's frequencies together.
@@ -146,7 +147,7 @@ def settle_frequencies(
 
 
 @device
-def _face(q: Doubles, floors: Doubles, curvature: Floats, free: Doubles, factor: Doubles) -> int:
+def _face(q: Doubles, floors: Doubles, curvature: Floats, free: Indices, factor: Doubles) -> int:
     """List the proportions above their floors, and factor the curvature of all but the last, which balances them."""
     count = 0
     for a in range(len(q)):
@@ -167,7 +168,7 @@ def _face(q: Doubles, floors: Doubles, curvature: Floats, free: Doubles, factor:
 
 
 @device
-def _sample_gradient(q: Doubles, slope: Floats, alpha: Doubles, free: Doubles, size: int, gradient: Doubles) -> None:
+def _sample_gradient(q: Doubles, slope: Floats, alpha: Doubles, free: Indices, size: int, gradient: Doubles) -> None:
     for a in range(size + 1):
         gradient[a] = slope[free[a]] + (alpha[free[a]] - 1) / q[free[a]]
     for a in range(size):

@@ -30,7 +30,7 @@ def thinned(cohort: Cohort) -> Cohort:
     Structure alone correlates the most informative SNPs too, but at any distance, and those must stay.
     """
     snps = int(np.sum(cohort.used.get("variant", 0)))
-    rows = np.arange(snps)
+    rows = np.lexsort(cohort.places[:snps].T[::-1])
     while True:
         pairs = neighbours(cohort, rows, _NEIGHBOURS + 1, _MOST_R2 + _CHANCE / cohort.called.sum())
         gaps = pairs.later - pairs.earlier
@@ -38,7 +38,7 @@ def thinned(cohort: Cohort) -> Cohort:
         # Short contigs have fewer far pairs to show.
         lengths = np.unique(cohort.places[rows, 0], return_counts=True)[1]
         near_room, far_room = ((lengths - share * _NEIGHBOURS).clip(0).sum() for share in (0.05, 0.95))
-        if near <= 2 * far * near_room / max(far_room, 1) + 0.02 * len(rows):
+        if near <= 2 * far * near_room / max(far_room, 1) + 0.1 * len(rows):
             break
         rows = rows[survivors(cohort, rows, pairs)]
     if len(rows) == snps:
@@ -46,7 +46,7 @@ def thinned(cohort: Cohort) -> Cohort:
     log.info(
         "The SNPs are linked, so they are thinned from %s to %s. See --assume-unlinked", f"{snps:,}", f"{len(rows):,}"
     )
-    return cohort.narrowed(np.append(rows, np.arange(snps, cohort.calls.loci)))
+    return cohort.narrowed(np.append(np.sort(rows), np.arange(snps, cohort.calls.loci)))
 
 
 def _window_signs(places: NDArray[np.int64], rng: np.random.Generator) -> Floats:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from popscale.cohort.calls import LOCI, SAMPLES, Passes, Slope
 from popscale.cohort.load import Cohort
@@ -154,12 +155,14 @@ class Sweeper:
         return self._step_frequencies(rng)
 
     def _sample_slope(self, q: Doubles, f: Floats) -> Slope:
-        return Slope(*(self._model.power * part for part in self._passes.slope(SAMPLES, q, f)))
+        gradient, log_likelihood = self._passes.slope(SAMPLES, q, f)
+        return Slope(np.float32(self._model.power) * gradient, self._model.power * log_likelihood)
 
-    def _accept(self, here: Slope, there: Slope, tried: Doubles, gains: Doubles, rng: Generator) -> Doubles:
+    def _accept(self, here: Slope, there: Slope, tried: Doubles, gains: Doubles, rng: Generator) -> NDArray[np.bool_]:
         accepted = there.log_likelihood - here.log_likelihood + gains + rng.standard_exponential(len(gains)) > 0
-        for kept, new in ((self._point.q, tried), *zip(here, there, strict=True)):
-            np.copyto(kept.T, new.T, where=accepted)
+        np.copyto(self._point.q, tried, where=accepted[:, None])
+        np.copyto(here.gradient, there.gradient, where=accepted[:, None])
+        np.copyto(here.log_likelihood, there.log_likelihood, where=accepted)
         return accepted
 
     def _step_proportions(self, here: Slope, f: Floats, rng: Generator) -> None:
@@ -190,12 +193,12 @@ class Sweeper:
         fixed = point.tie, self._model.priors, self._tuning.factors, self._locus_cosines
         here = self._passes.slope(LOCI, point.f, q)
         noise = rng.standard_normal(point.f.shape)
-        angles, *way_back = langevin.propose_frequencies(point.loci, here.gradient, *fixed, noise)
+        angles, back, kept = langevin.propose_frequencies(point.loci, here.gradient, *fixed, noise)
         tried = langevin.locus_states(angles, self._model.priors)
         there = self._passes.slope(LOCI, tried[:, FREQUENCY], q)
         margins = there.log_likelihood - here.log_likelihood + rng.standard_exponential(len(weights))
         distances = langevin.settle_frequencies(
-            point.loci, tried, there.gradient, *fixed, *way_back, margins, self._counts.loci
+            point.loci, tried, there.gradient, *fixed, back, kept, margins, self._counts.loci
         )
         # Student's t is a normal whose precision has a gamma factor, which makes the tie conjugate.
         factors = rng.chisquare(TAILS + q.shape[1] - 1, len(weights)) / (TAILS + distances)

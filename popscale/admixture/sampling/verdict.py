@@ -69,4 +69,4 @@ def judge(draws: Draws, alignment: Alignment, called: NDArray[np.bool_]) -> Verd
     enough = (
         worst < RHAT_LIMIT and rhat < _RHAT_GOAL and ess >= min(_ESS_GOAL, alignment.used.sum() * draws.q.shape[1] / 8)
     )
-    return Verdict(enough, drifting=rhat > _DRIFTING or worst > _DRIFTING**2 or not alignment.used.all())
+    return Verdict(bool(enough), bool(rhat > _DRIFTING or worst > _DRIFTING**2 or not alignment.used.all()))
