@@ -83,8 +83,8 @@ def test_a_tiny_posterior_matches_numerical_integration(k):
 
 
 def test_true_values_rank_uniformly_among_the_draws(monkeypatch):
-    """Simulation-based calibration, with loci enough for the edges to matter. A fixed tie lets them be drawn."""
-    k, samples, loci, replicates, draws = 3, 4, 200, 100, 19
+    """Simulation-based calibration, with a fixed tie so that the loci can be drawn from their prior."""
+    k, samples, loci, replicates, draws = 3, 8, 30, 120, 9
     tie, priors = 8 * (np.eye(k) - 1 / k), np.column_stack([np.ones(loci), np.arange(loci) < loci / 2])
     for module in (moves, chain):
         monkeypatch.setattr(module, "draw_tie", lambda *_: tie)
@@ -93,10 +93,10 @@ def test_true_values_rank_uniformly_among_the_draws(monkeypatch):
         (alpha, q), candidates = draw_alpha_and_q(rng, 1, samples, k), draw_untied(rng, 300, priors, k)
         f = candidates[(rng.random((300, loci)) < tie_density(candidates, tie, priors)).argmax(axis=0), np.arange(loci)]
         calls = (rng.random((loci, samples, 2)) < (f @ q[0].T)[..., None]).astype(np.int8)
-        drawn = statistics(*sample(calls, priors, k, replicate, (20, 60), draws, 10))
+        drawn = statistics(*sample(calls, priors, k, replicate, (20, 200), draws, 50))
         # Jitter breaks the ties among proportions of exactly 0 or 1.
         ranks.append(
             (drawn + 1e-5 * rng.random(drawn.shape) < statistics(q, f[None], alpha) + 1e-5 * rng.random(8)).sum(axis=0)
         )
-    counts = np.array([np.bincount(column // 4, minlength=5) for column in np.transpose(ranks)])
+    counts = np.array([np.bincount(column // 2, minlength=5) for column in np.transpose(ranks)])
     assert stats.chisquare(counts, axis=1).pvalue.min() > 0.002

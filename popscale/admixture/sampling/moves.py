@@ -18,7 +18,7 @@ from popscale.kernels.likelihood import Doubles, Floats
 PRIOR_DRIFT = 0.01
 _RARITY, _NEVER_RARE, _LOST = 1.5, 0.16, 0.02
 _CONCENTRATION_ROUNDS = 4
-_BLIND_SHARE = 0.4
+_BLIND_SHARE, _SWAP_SHARE = 0.4, 0.1
 
 
 class Model(NamedTuple):
@@ -148,7 +148,7 @@ class Sweeper:
             f = point.f.astype(np.float32)
             here = self._sample_slope(point.q, f)
             self._step_proportions(here, f, rng)
-            self._redraw_edges(here, f, rng)
+            (self._swap_corners if rng.random() < _SWAP_SHARE else self._redraw_edges)(here, f, rng)
             shape = _CONCENTRATION_ROUNDS, point.q.shape[1] + 1
             draws = rng.standard_normal(shape), rng.standard_exponential(shape)
             point.concentration = edges.draw_concentrations(point.q, point.concentration, *draws)
@@ -187,6 +187,17 @@ class Sweeper:
         changes = (self._typical_gradient(tried) if blind else there.gradient) - slopes
         gains += edges.judge_edges(q, tried, changes, *fixed, record)
         self._accept(here, there, tried, gains, rng)
+
+    def _swap_corners(self, here: Slope, f: Floats, rng: Generator) -> None:
+        """Swap each sample's largest proportion with another. One with few calls may belong in any corner."""
+        q, alpha, rows = self._point.q, self._point.concentration, np.arange(len(self._point.q))
+        largest = q.argmax(axis=1)
+        other = (largest + rng.integers(1, len(alpha), len(q))) % len(alpha)
+        tried, large, small = q.copy(), q[rows, largest], q[rows, other]
+        tried[rows, largest], tried[rows, other] = small, large
+        gains = (alpha[other] - alpha[largest]) * np.log(large / np.maximum(small, edges.NOTHING))
+        gains += np.where(small == 0, np.log(alpha[other] / alpha[largest]), 0)
+        self._accept(here, self._sample_slope(tried, f), tried, gains, rng)
 
     def _step_frequencies(self, rng: Generator) -> float:
         point, weights, q = self._point, self._model.weights, self._point.q.astype(np.float32)
