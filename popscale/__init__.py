@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from popscale.admixture.posterior import posterior
     from popscale.io.convert import convert, write
     from popscale.io.read import read
+    from popscale.local.ancestry import local_ancestry
+    from popscale.local.phase import phase
     from popscale.results.folder import save
     from popscale.simulate.cohort import simulate_cohort
 
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "convert": "io.convert",
     "fit": "admixture.fit",
+    "local_ancestry": "local.ancestry",
+    "phase": "local.phase",
     "posterior": "admixture.posterior",
     "read": "io.read",
     "save": "results.folder",
@@ -37,6 +41,8 @@ __all__ = [
     "__version__",
     "convert",
     "fit",
+    "local_ancestry",
+    "phase",
     "posterior",
     "read",
     "save",

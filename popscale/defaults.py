@@ -11,3 +11,9 @@ RHAT_LIMIT = 1.05
 
 # Of a simulation: the shares of admixed people, rare SNPs and missing calls.
 ADMIXED, RARE, MISSING_CALLS = 0.4, 0.0, 0.002
+
+MOST_LOCAL_ANCESTRIES = 16
+#: cM for each Mb where there is no map, and the longest stretch that one task paints.
+RATE, CHUNK_CM = 1.0, 40.0
+#: The most calls that a run writes as `.msp.tsv` unasked.
+MOST_MSP_CALLS = 200_000_000

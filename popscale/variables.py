@@ -42,11 +42,15 @@ COHORT_VARIABLES = {
     "call_genotype": Variable(_CALLS, "i", "Allele index, -1 for missing, -2 for padding"),
     "call_genotype_mask": Variable(_CALLS, _FLAG, "Whether the allele is missing or padding"),
     "call_genotype_phased": Variable(_CALLS[:2], _FLAG, "Whether the call is phased"),
+    "call_likelihood": Variable((*_CALLS[:2], "genotypes"), _REAL, "Of 0, 1 and 2 ALT alleles, summing to 1"),
     "cnv_id": Variable(("cnvs",), _TEXT, "CNV name"),
     "cnv_contig": Variable(("cnvs",), _TEXT, "Contig name, or empty"),
     "cnv_start": Variable(("cnvs",), _WHOLE, "First position, or 0"),
     "cnv_end": Variable(("cnvs",), _WHOLE, "Last position, or 0"),
     "cnv_copy_number": Variable(("cnvs", "samples"), "i", "Copy number, -1 for missing"),
+    "true_call_ancestry": Variable(_CALLS, "i", "Simulated local ancestry"),
+    "true_call_genotype": Variable(_CALLS, "i", "The haplotypes that reads were simulated from"),
+    "population_id": Variable(("populations",), _TEXT, "Simulated population's name"),
     "true_sample_ancestry": Variable(("samples", "populations"), _REAL, "Simulated Q"),
     "true_variant_ancestry_frequency": Variable(("variants", "populations"), _REAL, "Simulated F"),
     "true_cnv_ancestry_frequency": Variable(("cnvs", "populations"), _REAL, "Simulated C"),
@@ -92,7 +96,33 @@ POSTERIOR_VARIABLES = {
         for name in ("sample_ancestry", "variant_ancestry_frequency", "cnv_ancestry_frequency")
     },
 }
-RESULT_VARIABLES = FIT_VARIABLES | POSTERIOR_VARIABLES
+LOCAL_VARIABLES = {
+    "call_ancestry": Variable(_CALLS, "i", "Ancestry of each allele, -1 for none, -2 for padding"),
+    "contig_ancestry": Variable(("contigs", "samples", "ancestries"), _REAL, "Proportions on each contig"),
+    "sample_is_reference": Variable(("samples",), _FLAG, "Whether the panel names the sample"),
+    "generations": Variable((), _REAL, "Generations since admixture"),
+    "switch_error_rate": Variable((), _REAL, "Phase switch errors for each cM"),
+    "variant_cm": Variable(("variants",), _REAL, "Genetic position"),
+    "window_contig": Variable(("windows",), _WHOLE, "Index into contig_id"),
+    "window_position": Variable(("windows",), _WHOLE, "Position of the window's first variant"),
+    "window_start": Variable(("windows",), _WHOLE, "Index of the window's first variant"),
+    "window_stop": Variable(("windows",), _WHOLE, "Index after the window's last variant"),
+    "window_ancestry_probability": Variable(("windows", *_CALLS[1:], "ancestries"), _REAL, "Mean over the window"),
+    "tract_sample": Variable(("tracts",), _WHOLE, "Index into samples"),
+    "tract_copy": Variable(("tracts",), _WHOLE, "Index into ploidy"),
+    "tract_start": Variable(("tracts",), _WHOLE, "Index of the tract's first variant"),
+    "tract_stop": Variable(("tracts",), _WHOLE, "Index after the tract's last variant"),
+    "tract_ancestry": Variable(("tracts",), _WHOLE, "As in call_ancestry"),
+    "sample_population": Variable(("samples",), _WHOLE, "Index into ancestries, -1 with no calls"),
+    "sample_component": Variable(("samples", "components"), _REAL, "Principal components"),
+}
+PHASE_VARIABLES = {
+    "call_genotype_probability": Variable((*_CALLS[:2], "genotypes"), _REAL, "Posterior of 0, 1 and 2 ALT alleles"),
+    "variant_recombination_probability": Variable(("variants",), _REAL, "Chance of a new state after the variant"),
+    "window_haplotype_state": Variable(("windows", *_CALLS[1:]), _WHOLE, "Rank of the haplotype by frequency"),
+    "window_state_count": Variable(("windows",), _WHOLE, "Distinct haplotypes"),
+}
+RESULT_VARIABLES = FIT_VARIABLES | POSTERIOR_VARIABLES | LOCAL_VARIABLES | PHASE_VARIABLES
 VARIABLES = COHORT_VARIABLES | RESULT_VARIABLES
 
 #: What names the rows of a result, and so always goes with it.

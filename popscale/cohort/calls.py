@@ -142,7 +142,10 @@ class Calls(Passes):
 
     def map_lines(self, jobs: Sequence[tuple[Indices, Callable[[Words], Any]]]) -> list[Any]:
         """Give each job's function its rows, as lines of all samples. A call of one allele reads as a homozygote."""
-        return self._matrix.map_rows([(rows, partial(_with_lines, rows, self.samples, work)) for rows, work in jobs])
+        everyone = np.arange(0, self.samples, TILE)
+        return self._matrix.map_parts(
+            [(rows, everyone, partial(_with_lines, rows, self.samples, work)) for rows, work in jobs]
+        )
 
     def newton(self, axis: int, own: Floats, other: Floats) -> Step:
         """A Newton step for every locus's frequencies or every sample's proportions, the others held fixed."""

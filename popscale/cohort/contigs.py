@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from popscale.errors import OptionError, some
+from popscale.io.sites import plain_name
 from popscale.variables import FEMALE, MALE, UNKNOWN_SEX
 
 MALES, FEMALES = 1 << MALE, 1 << FEMALE
@@ -20,10 +21,6 @@ _NOT_AUTOSOMES = {
     r"xy|par[12]?": 0,
 }
 _ALL = "all"
-
-
-def plain_name(contig: str) -> str:
-    return re.sub(r"^chr(om(osome)?)?_?|(?<=\d)\.0$", "", contig.strip().lower())
 
 
 @dataclass(frozen=True)

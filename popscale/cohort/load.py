@@ -19,7 +19,7 @@ from popscale.cohort.contigs import ContigRules
 from popscale.cohort.packing import Loci
 from popscale.engine.executor import Executor
 from popscale.errors import InputError, some
-from popscale.io.lazy import chunk_shape
+from popscale.io.lazy import as_lazy
 from popscale.variables import FEMALE, MALE, MISSING, UNKNOWN_SEX
 
 log = logging.getLogger(__name__)
@@ -79,11 +79,6 @@ def _contigs(ds: xr.Dataset) -> Contigs:
     return contigs
 
 
-def _lazy(array: xr.DataArray) -> da.Array:
-    chunks = (*chunk_shape(array.sizes["samples"]), -1)[: array.ndim]
-    return array.data if array.chunks else da.from_array(array.values, chunks, name=False)
-
-
 def _differs_from_normal(
     copies: NDArray[np.int8], haploid_sexes: NDArray[np.uint8], sexes: NDArray[np.int8]
 ) -> NDArray[np.int8]:
@@ -104,8 +99,8 @@ def _loci(
 ) -> Loci:
     haploid_sexes = np.array([rules.haploid_sexes(name) or 0 for name in names], np.uint8)[index]
     if kind == "variant":
-        return Loci(_lazy(ds.call_genotype), used, haploid_sexes)
-    operands = _lazy(ds.cnv_copy_number), "ls", da.from_array(haploid_sexes), "l", da.from_array(sexes), "s"
+        return Loci(as_lazy(ds.call_genotype), used, haploid_sexes)
+    operands = as_lazy(ds.cnv_copy_number), "ls", da.from_array(haploid_sexes), "l", da.from_array(sexes), "s"
     present = da.blockwise(_differs_from_normal, "lsp", *operands, new_axes={"p": 1}, meta=np.empty((0, 0, 0), np.int8))
     return Loci(present, used, np.zeros_like(haploid_sexes))
 

@@ -4,7 +4,6 @@ Every called allele is one Bernoulli trial. A call with one trial (a CNV, a male
 the log-likelihood of the matching homozygote, so it is packed as that, in a layer of half the weight.
 """
 
-import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,15 +11,13 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
 from numpy.typing import NDArray
 
 from popscale.engine.executor import Graph
 from popscale.engine.grid import Sums
 from popscale.engine.matrix import Piece
 from popscale.errors import InputError
-from popscale.io.lazy import slices
+from popscale.io.lazy import add_tasks, slices
 from popscale.kernels.calls import TILE, Words, pack_calls
 from popscale.variables import PADDING
 
@@ -68,6 +65,20 @@ class _Packed(NamedTuple):
     layers: dict[float, Words]
 
 
+def as_pairs(calls: NDArray[Any], used: NDArray[np.bool_], first_variant: int, first_sample: int) -> NDArray[np.int8]:
+    """The used rows of a chunk of calls that begins at this variant and sample, with a ploidy of 2."""
+    if (extra := calls[..., 2:] != PADDING).any():
+        variant, sample, _ = np.argwhere(extra)[0] + (first_variant + 1, first_sample + 1, 0)
+        raise InputError(
+            f"Sample number {sample:,} has a polyploid call at variant number {variant:,}. "
+            "Only haploid and diploid calls can be fitted: remove such samples or variants."
+        )
+    calls = calls[..., :2] if used.all() else calls[used, :, :2]
+    if calls.dtype != np.int8:
+        calls = calls.clip(max=127).astype(np.int8)
+    return calls if calls.shape[2] == 2 else np.pad(calls, ((0, 0), (0, 0), (0, 1)), constant_values=PADDING)
+
+
 def _pack(
     used: NDArray[np.bool_],
     haploid_sexes: NDArray[np.uint8],
@@ -77,17 +88,7 @@ def _pack(
     first_sample: int,
     calls: NDArray[Any],
 ) -> _Packed:
-    if (extra := calls[..., 2:] != PADDING).any():
-        variant, sample, _ = np.argwhere(extra)[0] + (first_variant + 1, first_sample + 1, 0)
-        raise InputError(
-            f"Sample number {sample:,} has a polyploid call at variant number {variant:,}. "
-            "Only haploid and diploid calls can be fitted: remove such samples or variants."
-        )
-    calls = calls[..., :2] if used.all() else calls[used, :, :2]
-    if calls.dtype != np.int8:
-        calls = calls.clip(max=1).astype(np.int8)
-    if calls.shape[2] == 1:
-        calls = np.pad(calls, ((0, 0), (0, 0), (0, 1)), constant_values=PADDING)
+    calls = as_pairs(calls, used, first_variant, first_sample)
     if haploid_sexes.any():
         haploid = (haploid_sexes[used, None] >> sexes & 1 == 1) & (calls[..., 0] == calls[..., 1])
         calls = np.stack([calls[..., 0], np.where(haploid, PADDING, calls[..., 1])], axis=-1)
@@ -97,25 +98,19 @@ def _pack(
 
 
 def add_packing(graph: Graph, source: Loci, sexes: NDArray[np.int8], first_locus: int) -> list[Piece]:
-    """Add a task that packs each chunk with a used locus, fused with its reading so that only bits travel."""
-    calls, name = source.calls.rechunk({2: -1}), f"pack-{uuid.uuid4().hex}"
-    tasks, pieces = {}, []
+    """Add a task that packs each chunk with a used locus."""
+    calls, work, extents = source.calls.rechunk({2: -1}), {}, []
     for row, loci in enumerate(slices(calls.chunks[0])):
         used = source.used[loci]
         rows = slice(first_locus, first_locus := first_locus + int(used.sum()))
         for column, samples in enumerate(slices(calls.chunks[1]) if used.any() else ()):
-            key = (name, row, column)
-            pack = partial(
-                _pack, used, source.haploid_sexes[loci], sexes[samples], loci.start, rows.start, samples.start
-            )
-            tasks[key] = Task(key, pack, TaskRef((calls.name, row, column, 0)))
-            pieces.append(Piece(key, rows, samples))
-    if tasks:
-        graph.update(da.optimize(HighLevelGraph.from_collections(name, tasks, [calls]), list(tasks)))
-    return pieces
+            place = loci.start, rows.start, samples.start
+            work[row, column] = partial(_pack, used, source.haploid_sexes[loci], sexes[samples], *place)
+            extents.append((rows, samples))
+    return [Piece(key, *extent) for key, extent in zip(add_tasks(graph, work, calls), extents, strict=True)]
 
 
-def _overlap(first: int, count: int, wanted: range) -> tuple[slice, slice]:
+def overlap(first: int, count: int, wanted: range) -> tuple[slice, slice]:
     """The part that `count` items from `first` on share with `wanted`, as a slice of each."""
     start = max(first, wanted.start)
     stop = max(start, min(first + count, wanted.stop))
@@ -129,8 +124,8 @@ def assemble(pieces: Sequence[_Packed], loci: slice, samples: slice) -> Block:
         lines = np.zeros((-(-len(rows) // TILE) * TILE, len(tiles), 2), np.uint64)
         for piece in pieces:
             if (words := piece.layers.get(weight)) is not None:
-                from_rows, to_rows = _overlap(piece.first_locus, len(words), rows)
-                from_columns, to_columns = _overlap(piece.first_tile, words.shape[1], tiles)
+                from_rows, to_rows = overlap(piece.first_locus, len(words), rows)
+                from_columns, to_columns = overlap(piece.first_tile, words.shape[1], tiles)
                 lines[to_rows, to_columns] |= words[from_rows, from_columns]
         if lines.any() or (weight == ONE_TRIAL and not layers):
             layers[weight] = np.ascontiguousarray(lines.reshape(-1, TILE, len(tiles), 2).transpose(0, 2, 3, 1))

@@ -96,6 +96,10 @@ class Cluster:
                 client.wait_for_workers(1)
             self._meet_workers()
 
+    @property
+    def width(self) -> int:
+        return max(1, sum(self._threads.values()))
+
     def _scheduler_version(self) -> Any:
         try:
             return self._client.run_on_scheduler(importlib.metadata.version, "popscale")

@@ -36,6 +36,10 @@ _BYTES_PER_TASK = 128e6
 
 
 class Executor(Protocol):
+    @property
+    def width(self) -> int:
+        """How many tasks can run at once."""
+
     def patches_for(self, nbytes: int) -> int:
         """How many patches a matrix of this size should be cut into."""
 
@@ -65,7 +69,7 @@ class Threads:
 
     def __init__(self, threads: int, room: int, spill_folder: Path | None) -> None:
         self._threads, self._room, self._spill_folder = threads, room, spill_folder
-        self._spill = Spill(room, spill_folder)
+        self._spill, self.width = Spill(room, spill_folder), threads
 
     def patches_for(self, nbytes: int) -> int:
         # Small patches even out the threads' loads, but each task costs about as much as 1 MB of blocks.
@@ -98,8 +102,7 @@ class Threads:
         return list(dask.threaded.get(graph, list(keys), num_workers=self._threads))
 
     def run_spread(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
-        # Dask hands a thread several ready tasks at once unless told otherwise.
-        return list(dask.threaded.get(graph, list(keys), num_workers=self._threads, chunksize=1))
+        return self.run(graph, keys, {})
 
     def suits_whole_tasks(self, nbytes: int, tasks: int) -> bool:
         return nbytes < SMALL_MATRIX or (tasks % self._threads == 0 and nbytes < _BYTES_PER_TASK)
@@ -163,12 +166,15 @@ class Resources(NamedTuple):
     def folder(self) -> UPath | None:
         return locate(self.work_dir) if self.work_dir else None
 
+    @property
+    def spill_folder(self) -> Path | None:
+        return Path(folder.path) if (folder := self.folder) and is_local(folder) else None
+
 
 @contextmanager
 def open_executor(resources: Resources, reserved: int) -> Iterator[Executor]:
     """The executor for one job, whose coordinator needs `reserved` bytes for parameters."""
     threads, limit, client = _thread_count(resources.threads), parse_memory(resources.memory), current_client()
-    spill_folder = Path(folder.path) if (folder := resources.folder) and is_local(folder) else None
     needed = int(_BASELINE + reserved + (0 if client else threads * _PER_THREAD))
     if needed > limit:
         raise ResourceError(
@@ -181,7 +187,7 @@ def open_executor(resources: Resources, reserved: int) -> Iterator[Executor]:
 
         executor = Cluster(client)
     else:
-        executor = Threads(threads, int(0.8 * (limit - needed)), spill_folder)
+        executor = Threads(threads, int(0.8 * (limit - needed)), resources.spill_folder)
     # BLAS splits its sums by thread, which would make results depend on the machine.
     with closing(executor), threadpool_limits(1):
         yield executor

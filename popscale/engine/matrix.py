@@ -15,7 +15,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from numpy.typing import NDArray
 
 from popscale.engine.executor import Executor, Graph
-from popscale.engine.grid import Grid, Sums, subtrees, tree_sum
+from popscale.engine.grid import SMALL_MATRIX, Grid, Sums, subtrees, tree_sum
 
 ROWS, COLUMNS = 0, 1
 
@@ -122,16 +122,26 @@ class BlockMatrix:
         ]
         return self._executor.run_spread(graph, keys)
 
-    def map_rows(self, jobs: Sequence[tuple[NDArray[np.int64], Callable[[Iterator[Any]], Any]]]) -> list[Any]:
-        """Give each job's function every block that holds any of its rows. For work that no sum can express."""
-        stops = [extent.stop for extent in self._grid.extents[ROWS]]
-        name, keys = f"rows-{uuid.uuid4().hex}", []
+    def map_parts(self, jobs: Sequence[tuple[NDArray[Any], NDArray[Any], Callable[[Iterator[Any]], Any]]]) -> list[Any]:
+        """Give each job's function the blocks where any of its rows and columns cross. For work that is no sum."""
+        stops = [[extent.stop for extent in extents] for extents in self._grid.extents]
+        name, keys, near = f"parts-{uuid.uuid4().hex}", [], {}
         graph: Graph = {}
-        for index, (rows, function) in enumerate(jobs):
-            wanted = set(np.searchsorted(stops, rows, side="right").tolist())
-            patches = [patch for (band, _), patch in self._patches.items() if wanted.intersection(band)]
-            keys.append(_add(graph, (name, index), partial(_with_rows, function, wanted), *patches))
-        return self._executor.run(graph, keys, {})
+        for index, (*indices, function) in enumerate(jobs):
+            rows, columns = (
+                set(np.searchsorted(*pair, side="right").tolist()) for pair in zip(stops, indices, strict=True)
+            )
+            patches = [
+                patch for spans, patch in self._patches.items() if rows & set(spans[0]) and columns & set(spans[1])
+            ]
+            keys.append(_add(graph, (name, index), partial(_with_blocks, function, rows, columns), *patches))
+            near[keys[-1]] = patches[-1]
+        # Patches come cheaply to any worker if they are small, and then an even load matters more.
+        return (
+            self._executor.run_spread(graph, keys)
+            if self._nbytes < 16 * SMALL_MATRIX
+            else self._executor.run(graph, keys, near)
+        )
 
     def digest(self) -> str:
         """A fingerprint of every block and its place."""
@@ -161,8 +171,11 @@ def _with_whole(function: Callable[[Sweeps, Any], Any], grid: Grid, item: Any, *
     return function(_Whole(grid, _join(*patches)), item)
 
 
-def _with_rows(function: Callable[[Iterator[Any]], Any], wanted: set[int], *patches: Patch) -> Any:
-    return function(patch.block(ROWS, *place) for patch in patches for place in patch.blocks if place[0] in wanted)
+def _with_blocks(function: Callable[[Iterator[Any]], Any], rows: set[int], columns: set[int], *patches: Patch) -> Any:
+    places = (
+        (patch, row, column) for patch in patches for row, column in patch.blocks if row in rows and column in columns
+    )
+    return function(patch.block(ROWS, row, column) for patch, row, column in places)
 
 
 def _joined(blocks: Sequence[Sums]) -> Sums:

@@ -9,12 +9,29 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+_LARGEST_IN_MEMORY = 256e6
+
+
+def _nameless_file(folder: Path | None) -> IO[bytes]:
+    """Nobody else can write to it, and it is gone however the process ends."""
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryFile(dir=folder)
+
+
+def roomy_zeros(shape: tuple[int, ...], dtype: Any, folder: Path | None) -> NDArray[Any]:
+    """An array that, if it is large, lies in a file in `folder` and takes only the memory that is spare."""
+    if np.prod(shape) * np.dtype(dtype).itemsize < _LARGEST_IN_MEMORY:
+        return np.zeros(shape, dtype)
+    with _nameless_file(folder) as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+
 
 class Spill:
-    """Keeps blocks in memory up to `room` bytes, and the rest in a file in `folder`.
-
-    The file has no name, so nobody else can write to it and it is gone however the process ends.
-    """
+    """Keeps blocks in memory up to `room` bytes, and the rest in a file in `folder`."""
 
     def __init__(self, room: int, folder: Path | None) -> None:
         self._room, self._folder = room, folder
@@ -30,9 +47,7 @@ class Spill:
                 self._room -= block.nbytes
                 return lambda: block
             if self._file is None:
-                if self._folder:
-                    self._folder.mkdir(parents=True, exist_ok=True)
-                self._file = self._cleanup.enter_context(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
+                self._file = self._cleanup.enter_context(_nameless_file(self._folder))
             offset = self._file.seek(self.spilled)
             size = self._file.write(pickle.dumps(block, protocol=pickle.HIGHEST_PROTOCOL))
             self.spilled += size

@@ -84,18 +84,30 @@ class Bcf:
             filters = ";".join(self.names[index] for index in values.next().tolist())
             return Site(self.contigs[contig], position + 1, length, name, spelled, filters, quality)
 
-    def decode(self, content: bytes, calls: NDArray[np.int8], phased: NDArray[np.bool_]) -> None:
-        """Fill in the calls of consecutive records."""
-        samples = calls.shape[1]
+    def _fields(self, content: bytes, name: str, samples: int) -> Iterator[tuple[int, bytes, NDArray[Any]]]:
+        """Each record that has this FORMAT field: its row, its bytes and the field's `[samples, values]`."""
         for row, record in enumerate(self.records(io.BytesIO(content), from_start=False)):
             with self._checked():
-                *_, alleles, sizes = _FIXED.unpack_from(record, _LENGTHS.size)
                 values = _Values(record, _LENGTHS.size + _LENGTHS.unpack_from(record)[0])
-                if not sizes >> 24 or self.names[int(values.next()[0])] != "GT":
-                    continue
+                for _ in range(_FIXED.unpack_from(record, _LENGTHS.size)[-1] >> 24):
+                    found, field = self.names[int(values.next()[0])], values.next(samples).reshape(samples, -1)
+                    if found == name and field.size:
+                        yield row, record, field
+
+    def decode_field(self, content: bytes, name: str, values: NDArray[np.float32]) -> None:
+        """Fill in a FORMAT field of consecutive records. Missing and padding values stay NaN."""
+        for row, _, field in self._fields(content, name, values.shape[1]):
+            given = field[:, : values.shape[2]]
+            present = given > np.iinfo(given.dtype).min + 1 if given.dtype.kind == "i" else ~np.isnan(given)
+            np.copyto(values[row, :, : given.shape[1]], given, where=present, casting="unsafe")
+
+    def decode(self, content: bytes, calls: NDArray[np.int8], phased: NDArray[np.bool_]) -> None:
+        """Fill in the calls of consecutive records."""
+        for row, record, codes in self._fields(content, "GT", calls.shape[1]):
+            with self._checked():
                 # Each is (allele + 1) * 2 + phased. The type's lowest value is missing, and the next one pads.
-                codes = values.next(samples).reshape(samples, -1)
                 lowest, first = np.iinfo(codes.dtype).min, codes[:, 0]
+                alleles = _FIXED.unpack_from(record, _LENGTHS.size)[-2]
             for fault, found in ((POLYPLOID, codes[:, 2:] > lowest + 1), (NO_SUCH_ALLELE, codes > 2 * alleles + 1)):
                 if found.any():
                     raise BadCall(self.site(record), fault, int(found.any(axis=1).argmax()))

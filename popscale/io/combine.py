@@ -21,6 +21,7 @@ _ABSENT = {
     "call_genotype": MISSING,
     "call_genotype_mask": True,
     "call_genotype_phased": False,
+    "call_likelihood": np.float32(1 / 3),
     "cnv_copy_number": MISSING,
     "variant_allele": "",
     "variant_filter": False,

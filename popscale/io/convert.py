@@ -1,5 +1,7 @@
 """Writing a dataset as a VCF Zarr store or a PLINK fileset."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from upath import UPath
@@ -72,7 +74,7 @@ def write(ds: xr.Dataset, path: Location) -> None:
             _write_vcf_zarr(ds, staging / target.name)
 
 
-def convert(*inputs: Location, output: Location, cnv: Location | None = None, labels: Location | None = None) -> None:
-    """`read` the inputs and `write` them to `output`."""
+def convert(*inputs: Location, output: Location, **options: Any) -> None:
+    """`read` the inputs with these options, and `write` them to `output`."""
     _new_target(output)
-    write(read(*inputs, cnv=cnv, labels=labels), output)
+    write(read(*inputs, **options), output)

@@ -56,7 +56,7 @@ def _joining_words(above: Sequence[Row], rows: list[Row]) -> list[Row]:
     return rows
 
 
-def read_labels(path: UPath, sample_ids: Sequence[str]) -> NDArray[np.object_]:
+def read_labels(path: UPath, sample_ids: Sequence[str], expect_all: bool = True) -> NDArray[np.object_]:
     """The label of each sample, or "". The id column is the one that holds the most sample ids."""
     rows, known = list(read_rows(path)), set(sample_ids)
     if not rows:
@@ -80,6 +80,8 @@ def read_labels(path: UPath, sample_ids: Sequence[str]) -> NDArray[np.object_]:
                 f"{path}, line {row.line}: {name} is {label!r} here and {labels[name]!r} above. Keep one of them."
             )
     log.info("Labels from column %d of %s: %s", label_column + 1, path.name, some(dict.fromkeys(labels.values()), 6))
-    if unlabelled := [name for name in sample_ids if not labels.get(name)]:
-        log.warning("Samples with no label in %s: %d (%s)", path.name, len(unlabelled), some(unlabelled))
+    if strangers := [_cell(row, id_column) for row in rows[len(above) :] if _cell(row, id_column) not in known]:
+        log.info("Ids in %s that match no sample: %d (%s)", path.name, len(strangers), some(strangers, 10))
+    if expect_all and (unlabelled := [name for name in sample_ids if not labels.get(name)]):
+        log.warning("Samples with no label in %s: %d (%s)", path.name, len(unlabelled), some(unlabelled, 10))
     return np.array([labels.get(name, "") for name in sample_ids], object)

@@ -1,13 +1,14 @@
 """Dask arrays over files, and the size of their chunks."""
 
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from numpy.typing import NDArray
 
@@ -43,6 +44,34 @@ def lazy_calls(
     return variables.dataset(
         call_genotype=genotypes, call_genotype_mask=genotypes < 0, call_genotype_phased=part(1, np.bool_)
     )
+
+
+def from_functions(
+    readers: Mapping[Any, Callable[[], NDArray[Any]]], chunks: Sequence[Sequence[int]], dtype: Any
+) -> da.Array:
+    """An array from a function for each chunk."""
+    name = f"chunks-{uuid.uuid4().hex}"
+    tasks = {(name, *place): Task((name, *place), reader) for place, reader in readers.items()}
+    return da.Array(tasks, name, tuple(map(tuple, chunks)), meta=np.empty((0,) * len(chunks), dtype))
+
+
+def add_tasks(
+    graph: dict[Hashable, Any], work: Mapping[tuple[int, int], Callable[..., Any]], *arrays: da.Array
+) -> list[Hashable]:
+    """Add a task that takes the arrays' chunks at each place, fused with their reading so that only its result travels."""
+    name, tasks = f"pack-{uuid.uuid4().hex}", {}
+    for place, function in work.items():
+        chunks = (TaskRef((array.name, *place, *(0,) * (array.ndim - 2))) for array in arrays)
+        tasks[name, *place] = Task((name, *place), function, *chunks)
+    if tasks:
+        graph.update(da.optimize(HighLevelGraph.from_collections(name, tasks, arrays), list(tasks)))
+    return list(tasks)
+
+
+def as_lazy(array: xr.DataArray) -> da.Array:
+    """A call variable as a Dask array, whether or not it was one."""
+    chunks = (*chunk_shape(array.sizes["samples"]), -1)[: array.ndim]
+    return array.data if array.chunks else da.from_array(array.values, chunks, name=False)
 
 
 def slices(lengths: Sequence[int]) -> list[slice]:

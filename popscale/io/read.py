@@ -14,6 +14,7 @@ from popscale.errors import InputError, OptionError, some
 from popscale.io import plink
 from popscale.io.cnv import read_cnv
 from popscale.io.combine import combine
+from popscale.io.evidence import with_evidence
 from popscale.io.labels import read_labels
 from popscale.io.store_reader import is_store, read_store
 from popscale.paths import Location, existing_file, locate, with_extension
@@ -22,7 +23,9 @@ log = logging.getLogger(__name__)
 
 # What PLINK and bcftools leave beside genotypes.
 _COMPANIONS = (".log", ".nosex", ".hh", ".tbi", ".csi")
-_EXTENSION = re.compile(r"(\.(bed|bim|fam|vcf|bcf|vcz|zarr|tsv|csv|txt))?(\.b?gz)?$", re.IGNORECASE)
+_EXTENSION = re.compile(
+    r"(\.(bed|bim|fam|vcf|bcf|vcz|zarr|beagle|pgen|bgen|ped|tsv|csv|txt))?(\.b?gz)?$", re.IGNORECASE
+)
 
 
 def _read_genotypes(path: UPath) -> xr.Dataset:
@@ -58,12 +61,14 @@ def _main_file(path: UPath) -> UPath:
     return bed if not (path.is_file() or is_store(path)) and (bed := with_extension(path, ".bed")).exists() else path
 
 
-def _expand(inputs: Iterable[Any]) -> list[UPath]:
+def expand(inputs: Iterable[Any]) -> list[UPath]:
     given = (path for each in inputs for path in (each if isinstance(each, list | tuple) else [each]))
     return list(dict.fromkeys(_main_file(path) for pattern in map(locate, given) for path in _matches(pattern)))
 
 
-def read(*inputs: Location, cnv: Location | None = None, labels: Location | None = None) -> xr.Dataset:
+def read(
+    *inputs: Location, cnv: Location | None = None, labels: Location | None = None, evidence: str = "auto"
+) -> xr.Dataset:
     """Open genotypes and CNVs as one sgkit-style dataset. Calls are read only when they are used.
 
     Parameters
@@ -75,15 +80,18 @@ def read(*inputs: Location, cnv: Location | None = None, labels: Location | None
         A table of copy numbers, with a row for each CNV and a column for each sample.
     labels
         A table of sample ids and group names. It only annotates.
+    evidence
+        `calls`, or the field that becomes `call_likelihood`: `PL`, `GL` or `AD`. By default, likelihoods if there
+        are any and they leave the calls in doubt.
     """
-    paths = _expand(inputs)
+    paths = expand(inputs)
     if paths:
         parts = {}
         with progress.step("Opening inputs", "files", len(paths)) as advance:
             for path in paths:
                 parts[str(path)] = _read_genotypes(path)
                 advance("")
-        ds = combine(parts)
+        ds = combine(with_evidence(parts, evidence))
     elif cnv is None:
         raise OptionError("There is nothing to read. Give genotype files, a copy-number table (--cnv), or both.")
     if cnv is not None:

@@ -16,6 +16,7 @@ from popscale.io.lazy import CHUNK_CALLS
 from popscale.paths import is_local
 
 _SCHEMA_FILES = (".zgroup", "zarr.json")
+_LONG = ("variants", "cnvs", "windows")
 
 
 def is_store(path: UPath) -> bool:
@@ -67,19 +68,25 @@ def plain_text(values: NDArray[Any]) -> NDArray[Any]:
     return values.astype(object) if values.dtype.kind in "UT" else values
 
 
-def read_store(path: UPath) -> xr.Dataset:
+def open_store(path: UPath) -> xr.Dataset:
     """Calls stay lazy, and so does anything that popscale has no use for."""
     try:
         ds = xr.open_zarr(
             **address(path), chunks=None, consolidated=False, mask_and_scale=False, concat_characters=False
         )
         for name, array in list(ds.data_vars.variables.items()):
-            if array.ndim > 1 and array.dims[1] == "samples":
+            if array.ndim > 1 and array.dims[1] == "samples" and array.dims[0] in _LONG:
                 ds[name] = _lazy(path / str(name), array)
             elif name in variables.VARIABLES:
                 ds[name] = array.dims, plain_text(array.values)
     except (KeyError, RuntimeError, ValueError) as error:
         raise InputError(f"{path} is damaged or not VCF Zarr ({error}). Convert the genotypes again.") from None
+    return ds.drop_encoding()
+
+
+def read_store(path: UPath) -> xr.Dataset:
+    """A store of genotypes or CNVs."""
+    ds = open_store(path)
     if "contig_id" not in ds and "contigs" in ds.attrs:
         ds = ds.assign(variables.dataset(contig_id=np.array(ds.attrs["contigs"], object)))
     needed = (
@@ -91,4 +98,4 @@ def read_store(path: UPath) -> xr.Dataset:
     if str(ds.attrs.get("source")).startswith("popscale"):
         for name in set(ds) & set(variables.VARIABLES):
             _refuse_lost_chunks(path / str(name))
-    return ds.drop_encoding()
+    return ds

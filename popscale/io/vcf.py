@@ -15,8 +15,9 @@ from upath import UPath
 from popscale import variables
 from popscale.errors import InputError
 from popscale.io import bcf
+from popscale.io.beagle import BEAGLE_HEADER, Beagle
 from popscale.io.bgzf import Place, Source
-from popscale.io.lazy import CHUNK_CALLS, lazy_calls
+from popscale.io.lazy import CHUNK_CALLS, from_functions, lazy_calls
 from popscale.io.vcf_header import MOST_ALLELES, BadCall, Header, Site
 from popscale.io.vcf_text import VcfText
 from popscale.variables import MISSING
@@ -26,6 +27,10 @@ Format = VcfText | bcf.Bcf
 _BYTES_PER_CHUNK = 4 * CHUNK_CALLS
 _BYTES_PER_SCAN = 2**22
 _MOST_SCANS = 1024
+#: The FORMAT fields that are read besides GT, and what each has a value for. LIKELIHOOD is a Beagle file's.
+FIELD_DIMENSIONS = {"AD": "alleles", "PL": "genotypes", "GL": "genotypes", "LIKELIHOOD": "three", "CN": "one"}
+# Genotypes of up to four alleles.
+_WIDEST_FIELD = 10
 # VCF Zarr tells a missing number from a computed NaN by this bit pattern.
 _MISSING_FLOAT = 0x7F800001
 _SITE_TYPES = (object, np.int64, np.int32, object, object, object, np.float32)
@@ -50,7 +55,9 @@ def _as_columns(sites: list[Site]) -> list[NDArray[Any]]:
 
 def _open(source: Source) -> tuple[Format, Header]:
     with source.open() as stream:
-        return (bcf.Bcf if stream.peek().startswith(bcf.MAGIC) else VcfText).opened(str(source), stream)
+        start = stream.peek()
+        form = bcf.Bcf if start.startswith(bcf.MAGIC) else Beagle if BEAGLE_HEADER.match(start) else VcfText
+        return form.opened(str(source), stream)
 
 
 def _scan(source: Source, form: Format, samples: int, start: int, stop: int) -> list[_Stretch]:
@@ -91,6 +98,17 @@ def _read_chunk(
     except BadCall as bad:
         raise bad.explained(source, _open(source)[1].samples) from None
     return calls, phased
+
+
+def _read_field(
+    source: Source, form: Format, name: str, place: Place, length: int, shape: tuple[int, int, int]
+) -> NDArray[np.float32]:
+    values = np.full(shape, np.nan, np.float32)
+    try:
+        form.decode_field(source.read(place, length), name, values)
+    except BadCall as bad:
+        raise bad.explained(source, _open(source)[1].samples) from None
+    return values
 
 
 def _site_variables(header: Header, stretches: list[_Stretch]) -> xr.Dataset:
@@ -136,4 +154,19 @@ def read_vcf(path: UPath) -> xr.Dataset:
         (row, 0): partial(_read_chunk, source, form, place, length, (rows[row], samples))
         for row, (place, length, _) in enumerate(stretches)
     }
-    return _site_variables(header, stretches).assign(lazy_calls(readers, (rows, [samples])))
+    ds = _site_variables(header, stretches)
+    alleles = ds.sizes["alleles"]
+    for name in sorted(header.fields & set(FIELD_DIMENSIONS)):
+        width = {"alleles": alleles, "genotypes": alleles * (alleles + 1) // 2, "three": 3, "one": 1}[
+            FIELD_DIMENSIONS[name]
+        ]
+        fields = {
+            (row, 0, 0): partial(
+                _read_field, source, form, name, place, length, (rows[row], samples, min(width, _WIDEST_FIELD))
+            )
+            for row, (place, length, _) in enumerate(stretches)
+        }
+        # Each has a last dimension of its own, since they differ in width from file to file.
+        values = from_functions(fields, (rows, [samples], [min(width, _WIDEST_FIELD)]), np.float32)
+        ds[f"call_{name}"] = ("variants", "samples", f"{name}_values"), values
+    return ds.assign(lazy_calls(readers, (rows, [samples]))).assign_attrs(has_calls="GT" in header.fields)

@@ -17,6 +17,7 @@ _FAULTS = {
     faults.TOO_MANY: "the line has more calls than the header has samples. Mend the header or the line",
     faults.POLYPLOID: "sample {sample} has a polyploid call. Only haploid and diploid calls can be fitted: remove it",
     faults.MALFORMED: "the call of sample {sample} is no genotype. Write it as 0/1, 0|1, 0 or ./.",
+    faults.NO_NUMBER: "sample {sample} has a depth, likelihood or copy number that is no such number. Mend it",
     faults.NO_SUCH_ALLELE: "sample {sample} has an allele that ALT does not list. Mend the call or ALT",
 }
 
@@ -49,6 +50,8 @@ class Header:
     #: BCF refers to contigs, and to FILTER, INFO and FORMAT names, by these numbers.
     contigs: dict[int, str] = field(default_factory=dict)
     names: dict[int, str] = field(default_factory=lambda: {0: "PASS"})
+    #: The FORMAT fields that the header declares, or that the first record has.
+    fields: set[str] = field(default_factory=set)
     filters: list[str] = field(default_factory=lambda: ["PASS"])
 
 
@@ -72,9 +75,11 @@ def parse_header(source: str, lines: Iterable[bytes]) -> Header:
             if kind == "contig" or name not in numbered.values():
                 index = re.search(r",IDX=(\d+)>$", line)
                 numbered[int(index[1]) if index else len(numbered)] = name
+            if kind == "FORMAT":
+                header.fields.add(name)
             if kind == "FILTER" and name not in header.filters:
                 header.filters.append(name)
     raise InputError(
         f"{source} is not VCF or BCF: it has no #CHROM line above its records. "
-        "Genotypes can be PLINK 1 (.bed), VCF, BCF or VCF Zarr, and a copy-number table goes after --cnv."
+        "Genotypes can be PLINK, BGEN, VCF, BCF, VCF Zarr or Beagle likelihoods, and a copy-number table goes after --cnv."
     )

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Self
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from popscale.errors import InputError
 from popscale.io.vcf_header import BadCall, Header, Site, parse_header
-from popscale.kernels.vcf import FINE, parse_genotypes
+from popscale.kernels.vcf import FINE, parse_field, parse_genotypes
 
 _END = re.compile(rb"(?:^|;)END=(\d+)")
 
@@ -24,7 +24,11 @@ class VcfText:
 
     @classmethod
     def opened(cls, source: str, stream: IO[bytes]) -> tuple[Self, Header]:
-        return cls(source), parse_header(source, stream)
+        header = parse_header(source, stream)
+        header.fields.update(
+            *(cell.decode(errors="replace").split(":") for cell in stream.readline().split(b"\t", 9)[8:9])
+        )
+        return cls(source), header
 
     def records(self, stream: IO[bytes], from_start: bool) -> Iterator[bytes]:
         """Each line. One that began before the stream did belongs to an earlier task."""
@@ -54,27 +58,48 @@ class VcfText:
                 "record. It needs nine tab-separated columns, with numbers for POS and QUAL, and then the calls."
             ) from None
 
+    def _lines(self, content: bytes, name: str) -> "Lines":
+        def describe(record: bytes) -> tuple[int, ...]:
+            cells = record.split(b"\t", 9)
+            fields, first = cells[8].split(b":"), len(record) - len(cells[9])
+            place = fields.index(name.encode()) if name.encode() in fields else -1
+            alleles = 1 if cells[4] == b"." else cells[4].count(b",") + 2
+            return first, first + max(1, len(cells[9].rstrip())) * (place >= 0), place, alleles
+
+        return Lines(content, describe)
+
     def decode(self, content: bytes, calls: NDArray[np.int8], phased: NDArray[np.bool_]) -> None:
         """Fill in the calls of consecutive records."""
-        content = content if content.endswith(b"\n") else content + b"\n"
-        starts, spans, alleles, at = [], [], [], 0
+        lines = self._lines(content, "GT")
+        places, alleles = lines.details
+        lines.spans[places > 0, 1] = 0
+        lines.check(self, parse_genotypes(lines.text, lines.spans, alleles, calls.reshape(len(calls), -1), phased))
+
+    def decode_field(self, content: bytes, name: str, values: NDArray[np.float32]) -> None:
+        """Fill in a FORMAT field of consecutive records, where they have it."""
+        lines = self._lines(content, name)
+        lines.check(self, parse_field(lines.text, lines.spans, lines.details[0], values))
+
+
+class Lines:
+    """Consecutive records for a kernel to parse. `describe` gives the span of a record's samples, and any details."""
+
+    def __init__(self, content: bytes, describe: Callable[[bytes], tuple[int, ...] | None]) -> None:
+        rows, at = [], 0
         for record in io.BytesIO(content):
-            if not _is_no_record(record):
-                cells = record.split(b"\t", 9)
-                first = at + len(record) - len(cells[9])
-                has_genotypes = cells[8].partition(b":")[0] == b"GT"
-                starts.append(at)
-                spans.append((first, first + max(1, len(cells[9].rstrip())) if has_genotypes else first))
-                alleles.append(1 if cells[4] == b"." else cells[4].count(b",") + 2)
+            if not _is_no_record(record) and (description := describe(record)):
+                rows.append((at, *description))
             at += len(record)
-        # The kernel reads one byte past each span, which a line with no calls at all might not have.
-        text = np.frombuffer(content + b"\n" if spans[-1][1] >= len(content) else content, np.uint8)
-        flat = calls.reshape(len(calls), -1)
-        fault, line, sample = parse_genotypes(
-            text, np.array(spans, np.int64), np.array(alleles, np.int64), flat, phased
-        )
+        self._starts, first, last, *self.details = np.array(rows, np.int64).T.copy()
+        self.spans = np.column_stack([first, last]) + self._starts[:, None]
+        # Kernels read a little past each span, which the last line might not have.
+        self._content = content if self.spans.max() < len(content) and content.endswith(b"\n") else content + b"\n\n"
+        self.text = np.frombuffer(self._content, np.uint8)
+
+    def check(self, form: VcfText, outcome: tuple[int, int, int]) -> None:
+        fault, line, sample = outcome
         if fault != FINE:
-            site = self.site(io.BytesIO(content[starts[line] :]).readline())
+            site = form.site(io.BytesIO(self._content[self._starts[line] :]).readline())
             assert site
             raise BadCall(site, fault, sample)
 

@@ -195,7 +195,17 @@ def count_bits(_: Any, word: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.ctpop(values[0])
 
-    return types.int64(types.uint64), emit
+    return types.Integer.from_bitwidth(word.bitwidth)(word), emit
+
+
+@intrinsic
+def float_of_bits(_: Any, word: Any) -> Typed:
+    """The float32 with these bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], ir.FloatType())
+
+    return types.float32(types.int32), emit
 
 
 @intrinsic

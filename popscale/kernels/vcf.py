@@ -1,4 +1,4 @@
-"""The GT fields of VCF text."""
+"""The samples' fields of VCF text, and of Beagle likelihood files."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,9 +6,10 @@ from numpy.typing import NDArray
 from popscale.kernels.jit import device, kernel
 
 #: What `parse_genotypes` found.
-FINE, TOO_FEW, TOO_MANY, POLYPLOID, MALFORMED, NO_SUCH_ALLELE = range(6)
+FINE, TOO_FEW, TOO_MANY, POLYPLOID, MALFORMED, NO_SUCH_ALLELE, NO_NUMBER = range(7)
 
-_TAB, _DOT, _SLASH, _BAR, _COLON, _ZERO = b"\t./|:0"
+_TAB, _DOT, _SLASH, _BAR, _COLON, _ZERO, _COMMA, _MINUS, _PLUS, _SPACE, _E = b"\t./|:0,-+ e"
+_TENS = 10.0 ** np.arange(-60, 61)
 
 Bytes = NDArray[np.uint8]
 
@@ -82,4 +83,78 @@ def parse_genotypes(
             fault, sample = _parse_any(text[start : end + 1], alleles[line], calls[line], phased[line])
             if fault != FINE:
                 return fault, line, sample
+    return FINE, 0, 0
+
+
+@device
+def _digits(text: Bytes, at: int, value: float) -> tuple[float, int]:
+    while np.uint8(text[at] - _ZERO) < 10:
+        value, at = 10 * value + (text[at] - _ZERO), at + 1
+    return value, at
+
+
+@device
+def _number(text: Bytes, at: int) -> tuple[float, int]:
+    """The decimal number that starts here, or NaN, and where it ends."""
+    negative = text[at] == _MINUS
+    start = at + (negative or text[at] == _PLUS)
+    value, at = _digits(text, start, 0.0)
+    exponent, digits = 0, at - start
+    if text[at] == _DOT:
+        value, end = _digits(text, at + 1, value)
+        exponent, digits, at = at + 1 - end, digits + end - at - 1, end
+    if not digits:
+        # C prints these as -inf, inf and nan.
+        word = 3 if text[at] | 32 == ord("i") or text[at] | 32 == ord("n") else 0
+        return -np.inf if negative and word and text[at] | 32 == ord("i") else np.nan, min(at + word, len(text) - 1)
+    if text[at] | 32 == _E:
+        falls = text[at + 1] == _MINUS
+        power, at = _digits(text, at + 1 + (falls or text[at + 1] == _PLUS), 0.0)
+        exponent += int(min(power, 999.0)) * (-1 if falls else 1)
+    return value * _TENS[min(max(exponent, -60), 60) + 60] * (-1 if negative else 1), at
+
+
+@kernel
+def parse_field(
+    text: Bytes, spans: NDArray[np.int64], places: NDArray[np.int64], values: NDArray[np.float32]
+) -> tuple[int, int, int]:
+    """Fill `[lines, samples, values]`, which starts as NaN, from the field at each line's place. A place of -1 is none."""
+    for line in range(len(spans)):
+        at, end = spans[line, 0], spans[line, 1]
+        for sample in range(values.shape[1] if places[line] >= 0 else 0):
+            if at > end:
+                return TOO_FEW, line, sample
+            colons = 0
+            while colons < places[line] and at < end and text[at] != _TAB:
+                colons, at = colons + (text[at] == _COLON), at + 1
+            # A sample may leave out its last fields.
+            for index in range(values.shape[2] if colons == places[line] else 0):
+                values[line, sample, index], at = _number(text, at)
+                if at < end and text[at] != _COMMA and text[at] != _COLON and text[at] != _TAB:
+                    return NO_NUMBER, line, sample
+                if text[at] != _COMMA:
+                    break
+                at += 1
+            while at < end and text[at] != _TAB:
+                at += 1
+            at += 1
+    return FINE, 0, 0
+
+
+@kernel
+def parse_numbers(text: Bytes, spans: NDArray[np.int64], values: NDArray[np.float32]) -> tuple[int, int, int]:
+    """Fill `[lines, samples * 3]` from numbers with tabs, spaces or commas between them."""
+    for line in range(len(spans)):
+        at, end = spans[line, 0], spans[line, 1]
+        for index in range(values.shape[1]):
+            while at < end and (text[at] == _TAB or text[at] == _SPACE or text[at] == _COMMA):
+                at += 1
+            if at >= end:
+                return TOO_FEW, line, index // 3
+            value, after = _number(text, at)
+            if after == at or value < 0 or (text[after] > _SPACE and text[after] != _COMMA):
+                return NO_NUMBER, line, index // 3
+            values[line, index], at = value, after
+        if at < end:
+            return TOO_MANY, line, 0
     return FINE, 0, 0

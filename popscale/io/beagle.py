@@ -1,0 +1,53 @@
+"""ANGSD's Beagle files: a marker, two alleles, and three likelihoods for each sample."""
+
+import re
+from typing import IO, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from popscale.errors import InputError
+from popscale.io.vcf_header import Header, Site
+from popscale.io.vcf_text import Lines, VcfText
+from popscale.kernels.vcf import parse_numbers
+
+BEAGLE_HEADER = re.compile(rb"(\xef\xbb\xbf)?\s*marker[\s,]", re.IGNORECASE)
+
+_START = re.compile(rb"\s*([^\s,]+)[\s,]+([^\s,]+)[\s,]+([^\s,]+)")
+_PLACE = re.compile(r"(.+)[_:](\d+)")
+_BASES = dict(zip("0123", "ACGT", strict=True))
+
+
+class Beagle(VcfText):
+    @classmethod
+    def opened(cls, source: str, stream: IO[bytes]) -> tuple[Self, Header]:
+        line = next(line for line in stream if line.strip())
+        names = line.decode("utf-8-sig", errors="replace").replace(",", " ").split()[3:]
+        if not names or len(names) % 3:
+            raise InputError(
+                f"{source} has {len(names)} columns after the alleles. A Beagle file has three for each sample."
+            )
+        return cls(source), Header(samples=names[::3], fields={"LIKELIHOOD"})
+
+    def site(self, record: bytes) -> Site | None:
+        """ANGSD names a marker by its contig and position. One that is named otherwise has no place."""
+        if record.isspace() or BEAGLE_HEADER.match(record):
+            return None
+        if not (start := _START.match(record)):
+            raise InputError(
+                f"{self.source}: the line {record[:40].decode(errors='replace')!r} is cut short. Mend or remove it."
+            )
+        name, *alleles = (cell.decode(errors="replace") for cell in start.groups())
+        contig, position = place.groups() if (place := _PLACE.fullmatch(name)) else ("0", "0")
+        return Site(contig, int(position), 1, name, ",".join(_BASES.get(each, each) for each in alleles), "", np.nan)
+
+    def decode(self, content: bytes, calls: NDArray[np.int8], phased: NDArray[np.bool_]) -> None:
+        """There are no calls, so all stay missing."""
+
+    def decode_field(self, content: bytes, name: str, values: NDArray[np.float32]) -> None:
+        def describe(record: bytes) -> tuple[int, int] | None:
+            start = None if BEAGLE_HEADER.match(record) else _START.match(record)
+            return (start.end(), len(record.rstrip())) if start else None
+
+        lines = Lines(content, describe)
+        lines.check(self, parse_numbers(lines.text, lines.spans, values.reshape(len(values), -1)))

@@ -1,0 +1,1 @@
+"""Local ancestry, phasing and stratification: the methods that follow haplotypes along a chromosome."""

@@ -1,0 +1,199 @@
+"""Local ancestry."""
+
+import logging
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from dask.tokenize import tokenize
+
+from popscale import variables
+from popscale.defaults import CHUNK_CM, MOST_LOCAL_ANCESTRIES, RATE
+from popscale.engine.checkpoint import Checkpoints
+from popscale.engine.executor import Resources, open_executor
+from popscale.errors import InputError, OptionError, require_between, require_seed
+from popscale.io.models import read_model
+from popscale.kernels.likelihood import Doubles
+from popscale.kernels.linkage import Indices
+from popscale.kernels.tracts import CERTAIN
+from popscale.local import references, result, seeding
+from popscale.local.genome import Maps, paintable, place
+from popscale.local.haplotypes import Haplotypes
+from popscale.local.layout import Layout
+from popscale.local.learning import FIRST_GENERATIONS, Learned, Learner
+from popscale.local.loading import load
+from popscale.local.panel import Panel
+from popscale.local.references import Labels
+from popscale.paths import Location
+from popscale.version import __version__
+
+log = logging.getLogger(__name__)
+
+# A task's donors, chains and posterior, for each ancestry.
+_BYTES_PER_ANCESTRY = 30e6
+
+
+class _Start(NamedTuple):
+    state: Learned
+    linked: bool
+
+
+def _earlier_shares(ds: xr.Dataset, model: xr.Dataset, samples: Indices) -> Doubles:
+    """These samples' centred proportions in the model, which is all that can link another chromosome to it."""
+    known = dict(zip(model.sample_id.values, model.sample_ancestry.values, strict=True))
+    absent = np.full(model.sizes["ancestries"], np.nan)
+    shares = np.array([known.get(name, absent) for name in ds.sample_id.values[samples]])
+    if np.isnan(shares).all():
+        raise InputError(
+            "The model shares neither variants nor samples with the input. Give a model that shares either."
+        )
+    return np.nan_to_num(shares - np.nanmean(shares, axis=0))
+
+
+def _start(
+    ds: xr.Dataset,
+    haplotypes: Haplotypes,
+    layout: Layout,
+    panel: Panel,
+    k: int | None,
+    model: xr.Dataset | None,
+    seed: int,
+) -> _Start:
+    """The references as labelled and, if some ancestry has none, a first painting of some donors by clustering."""
+    named, contigs, labels = panel.labels.max() + 1, layout.chunks(), panel.labels[: panel.donors]
+    unlabelled = np.arange(panel.references, panel.donors)[
+        : seeding.MOST_PEOPLE - min(panel.references, seeding.MOST_PEOPLE // 3)
+    ]
+    some_references = np.linspace(
+        0, panel.references, min(panel.references, seeding.MOST_PEOPLE - len(unlabelled)), endpoint=False
+    )
+    columns = np.append(some_references.astype(int), unlabelled)
+    if k is None:
+        found = seeding.count_ancestries(haplotypes, contigs, columns)
+        k = max(found, named)
+        if k > named:
+            log.log(
+                logging.WARNING if named else logging.INFO,
+                "The haplotypes show K = %d, and references name %d",
+                k,
+                named,
+            )
+    anchors = (labels[:, None] == np.arange(k)).astype(float)
+    ancestry = np.tile((CERTAIN * anchors).astype(np.uint8).T.repeat(2, axis=1), (layout.cells, 1, 1))
+    linked = True
+    if k > named:
+        earlier = None if model is None else _earlier_shares(ds, model, np.argsort(panel.columns)[columns])
+        names = [contig.name for contig in layout.contigs]
+        seeds, linked = seeding.seed(haplotypes, contigs, names, columns, anchors[columns], earlier, seed)
+        ancestry[:, :, 2 * panel.references : 2 * (panel.references + len(unlabelled))] = seeds[
+            :, :, 2 * len(some_references) :
+        ]
+    generations = FIRST_GENERATIONS if model is None else float(model.generations)
+    return _Start(Learned.starting_at(ancestry, 1 if linked else len(contigs), len(panel.labels), generations), linked)
+
+
+def _names(known: list[str], k: int) -> list[str]:
+    fresh = (name for number in range(len(known) + 1, 3 * k + 2) if (name := f"A{number}") not in known)
+    return known + [next(fresh) for _ in range(k - len(known))]
+
+
+def local_ancestry(
+    ds: xr.Dataset,
+    *,
+    reference: xr.Dataset | Location | list[Location] | None = None,
+    panel: Labels = None,
+    k: int | None = None,
+    model: xr.Dataset | Location | None = None,
+    map: Maps = None,
+    rate: float = RATE,
+    chunk_cm: float = CHUNK_CM,
+    seed: int = 0,
+    threads: int | None = None,
+    memory: int | str | None = None,
+    work_dir: Location | None = None,
+    merge: bool = True,
+) -> xr.Dataset:
+    """Infer the ancestry of each haplotype at every variant, with many references, few or none.
+
+    Unphased calls and likelihoods are phased first, and the result then holds that `call_genotype`. The parameters
+    not listed here are as for `fit`.
+
+    Parameters
+    ----------
+    reference
+        Other people of known ancestry, as files or a dataset.
+    panel
+        Each reference's ancestry, as a table or a mapping from ids. With no `reference`, it names samples of `ds`.
+    k
+        The number of ancestries. By default those of the references, and any more that the haplotypes show.
+    model
+        An earlier result or its folder, whose ancestries and generations to reuse.
+    map, rate
+        Genetic map files; and cM for each Mb where there is none.
+    chunk_cm
+        The longest stretch that one task paints.
+    """
+    variables.require(ds, "sample_id")
+    rng, genome = np.random.default_rng(require_seed(seed)), place(ds, map, rate)
+    paintable(genome, np.ones(ds.sizes["variants"], bool), quiet=True)
+    require_between("--chunk-cm", chunk_cm, 1, 1e6)
+    if model is None:
+        earlier, known = None, references.gather(ds, reference, panel, rng)
+    elif reference is None and panel is None and k is None:
+        earlier = read_model(model, "generations", "sample_ancestry")
+        known, k = references.from_model(ds, earlier, rng), earlier.sizes["ancestries"]
+    else:
+        raise OptionError("--model fixes the ancestries, so leave out --reference, --panel and -k.")
+    least = max(1, len(known.names))
+    require_between(
+        f"With references for {len(known.names)} ancestries, K", least if k is None else k, least, MOST_LOCAL_ANCESTRIES
+    )
+    layout, people = (
+        Layout.of(genome, paintable(genome, known.shared), known.shared),
+        Panel.of(known.outside_labels, known.inside, rng),
+    )
+    if people.donors < max(2, k or 0):
+        raise InputError(
+            f"{people.donors} people are too few to learn ancestries from. Give more samples, or references."
+        )
+
+    resources, most = Resources(threads, memory, work_dir), k or max(3, len(known.names))
+    reserved = int(most * (_BYTES_PER_ANCESTRY + 4 * layout.cells * people.donors) + 200 * ds.sizes["variants"])
+    with open_executor(resources, reserved) as executor:
+        haplotypes, called, phased = load(ds, genome, layout, people, known, executor, resources, seed)
+        settings = {"seed": seed, "k": k, "chunk_cm": chunk_cm, "model": earlier is not None}
+        job = (
+            settings,
+            people.labels,
+            layout.cm,
+            layout.contig_cells,
+            earlier and (earlier.generations.values, earlier.sample_ancestry.values),
+        )
+        checkpoints = Checkpoints(resources.folder, lambda: tokenize(job) + haplotypes.digest(), executor.width)
+        with checkpoints.saving_at_exit():
+            start, linked = _start(ds, haplotypes, layout, people, k, earlier, seed)
+            chunks, label_sets = layout.chunks(chunk_cm), np.arange(len(layout.contigs)) * (not linked)
+            learner = Learner(haplotypes, people, chunks, label_sets, fixed_generations=earlier is not None)
+            learned = learner.learn(checkpoints, start)
+            names = _names(known.names, learned.ancestry.shape[1])
+            paintings = learner.paint(checkpoints, learned)
+            painted = result.describe(ds, genome, layout, people, len(names), paintings, called, resources.spill_folder)
+        frequencies = result.frequencies(haplotypes, layout, chunks, learned.ancestry, ds.sizes["variants"])
+
+    log.info(
+        "Admixture %.1f generations ago, and %.2f phase switch errors a cM", learned.generations, learned.switch_errors
+    )
+    estimates = variables.dataset(
+        ancestry_id=np.array(names, object),
+        sample_is_reference=known.inside >= 0,
+        generations=learned.generations,
+        switch_error_rate=learned.switch_errors,
+        variant_ancestry_frequency=frequencies,
+    )
+    kept = variables.carried_over(ds, merge).assign({**painted, **estimates, **phased})
+    attributes = {
+        "settings": settings | {"references": people.references},
+        "labels_linked": linked,
+        "rephased": bool(phased),
+    }
+    return kept.drop_vars([] if linked else "sample_ancestry").assign_attrs(popscale_version=__version__, **attributes)

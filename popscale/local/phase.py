@@ -1,0 +1,184 @@
+"""Calling and phasing genotypes with no reference."""
+
+import hashlib
+import logging
+import uuid
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise, product
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import List, Task, TaskRef
+from dask.tokenize import tokenize
+from numpy.typing import NDArray
+
+from popscale import variables
+from popscale.cohort.packing import as_pairs
+from popscale.defaults import RATE
+from popscale.engine.checkpoint import Checkpoints
+from popscale.engine.executor import Executor, Graph, Resources, open_executor
+from popscale.errors import InputError, require_seed
+from popscale.io.evidence import certain_likelihoods
+from popscale.io.lazy import add_tasks, as_lazy, slices
+from popscale.kernels.likelihood import Doubles
+from popscale.local.genome import Genome, Maps, place
+from popscale.local.imputing import Phased, impute
+from popscale.local.joining import Joined, Stretch
+from popscale.paths import Location
+from popscale.version import __version__
+
+log = logging.getLogger(__name__)
+
+# A stretch's core has at most so many sites. Its margins are so long, but within these numbers of sites.
+_MOST_SITES, _MARGIN_CM, _MARGIN_SITES = 8000, 1.0, (150, 800)
+# People are phased with those of their batch alone, which keeps the time linear and the memory bounded.
+_MOST_PEOPLE, _MOST_HELPERS = 2048, 100
+_BYTES_PER_TASK_CALL = 80
+
+
+def given_phase(ds: xr.Dataset) -> da.Array:
+    """With no record of phase, nothing counts as phased."""
+    calls = as_lazy(ds.call_genotype)
+    return (
+        as_lazy(ds.call_genotype_phased)
+        if "call_genotype_phased" in ds
+        else da.zeros(calls.shape[:2], chunks=calls.chunks[:2], dtype=bool)
+    )
+
+
+def _stretches(genome: Genome) -> Iterator[Stretch]:
+    """Each long contig has an even number, which shares out well."""
+    for contig in genome.contigs:
+        first, cm = contig.variants.start, genome.cm[contig.variants]
+        count = 1 if len(cm) < _MOST_SITES / 4 else 2 * -(-len(cm) // (2 * _MOST_SITES))
+        for start, stop in pairwise(np.linspace(0, len(cm), count + 1).astype(int).tolist()):
+            before, after = np.abs(
+                np.searchsorted(cm, (cm[start] - _MARGIN_CM, cm[stop - 1] + _MARGIN_CM)) - (start, stop)
+            ).clip(*_MARGIN_SITES)
+            yield Stretch(
+                slice(first + max(0, start - before), first + min(len(cm), stop + after)),
+                slice(first + start, first + stop),
+            )
+
+
+class _Part(NamedTuple):
+    stretch: Stretch
+    samples: slice
+
+
+def _impute(cm: Doubles, seed: int, part: _Part, names: list[str], *chunks: Any) -> Phased:
+    given = {name: np.vstack(list(map(np.hstack, nested))) for name, nested in zip(names, chunks, strict=True)}
+    corner, everywhere = (part.stretch.sites.start, part.samples.start), np.ones(len(cm), bool)
+    calls, phased, likelihoods = (
+        as_pairs(given["calls"], everywhere, *corner),
+        given["phased"],
+        given.get("likelihoods"),
+    )
+    count = calls.shape[1]
+    if "helpers" in given:
+        helpers = as_pairs(given["helpers"], everywhere, *corner)
+        calls, phased = np.hstack([calls, helpers]), np.hstack([phased, np.zeros(helpers.shape[:2], bool)])
+        likelihoods = None if likelihoods is None else np.hstack([likelihoods, certain_likelihoods(helpers)])
+    found = impute(cm, [seed, *corner], calls, phased, likelihoods)
+    return Phased(found.alleles[:count], found.probabilities[:, :count], found.jumps * count / calls.shape[1])
+
+
+def _digest(*chunks: NDArray[Any]) -> str:
+    return hashlib.sha256(b"".join(chunk.tobytes() for chunk in chunks)).hexdigest()
+
+
+@dataclass(frozen=True)
+class Phaser:
+    executor: Executor
+    resources: Resources
+    seed: int
+
+    def _run(self, arrays: dict[str, da.Array], genome: Genome, parts: Sequence[_Part]) -> list[Phased]:
+        name, tasks, sources = f"phase-{uuid.uuid4().hex}", {}, []
+        for index, part in enumerate(parts):
+            cut = [
+                array[part.stretch.sites, slice(None) if key == "helpers" else part.samples]
+                for key, array in arrays.items()
+            ]
+            chunks = [
+                List(
+                    *(
+                        List(
+                            *(
+                                TaskRef((each.name, row, column, *(0,) * (each.ndim - 2)))
+                                for column in range(each.numblocks[1])
+                            )
+                        )
+                        for row in range(each.numblocks[0])
+                    )
+                )
+                for each in cut
+            ]
+            tasks[name, index] = Task(
+                (name, index), partial(_impute, genome.cm[part.stretch.sites], self.seed, part, list(arrays)), *chunks
+            )
+            sources += cut
+        graph = dict(da.optimize(HighLevelGraph.from_collections(name, tasks, sources), list(tasks)))
+        return self.executor.run(graph, list(tasks), {})
+
+    def _identity(self, arrays: dict[str, da.Array], genome: Genome) -> str:
+        graph: Graph = {}
+        keys: list[Hashable] = []
+        for array in arrays.values():
+            keys += add_tasks(graph, dict.fromkeys(np.ndindex(*array.numblocks[:2]), _digest), array)
+        return tokenize(self.seed, genome.cm, genome.contigs, self.executor.run(graph, keys, {}))
+
+    def joined(self, ds: xr.Dataset, genome: Genome, helpers: da.Array | None = None) -> Joined:
+        """`helpers` are more people's calls at the same variants, which are copied from but not returned."""
+        samples = ds.sizes["samples"]
+        if samples < 2 and helpers is None:
+            raise InputError("One sample cannot be phased alone. Give it together with others of its population.")
+        arrays = {"calls": as_lazy(ds.call_genotype), "phased": given_phase(ds)}
+        if "call_likelihood" in ds:
+            arrays["likelihoods"] = as_lazy(ds.call_likelihood)
+        if helpers is not None and samples < 2 * _MOST_HELPERS:
+            arrays["helpers"] = helpers[:, :: -(-helpers.shape[1] // _MOST_HELPERS)]
+        arrays = {name: array.rechunk({2: -1}) if array.ndim > 2 else array for name, array in arrays.items()}
+        batches = slices(np.diff(np.linspace(0, samples, -(-samples // _MOST_PEOPLE) + 1).astype(int)))
+        parts = [_Part(*each) for each in product(_stretches(genome), batches)]
+
+        joined = Joined(ds, self.resources.spill_folder)
+        checkpoints = Checkpoints(self.resources.folder, partial(self._identity, arrays, genome), self.executor.width)
+        with checkpoints.saving_at_exit():
+            for part, phased in checkpoints.each("Phasing", Phased, parts, partial(self._run, arrays, genome)):
+                joined.add(*part, phased)
+        return joined
+
+    def calls(self, ds: xr.Dataset, genome: Genome, helpers: da.Array | None = None) -> xr.Dataset:
+        return self.joined(ds, genome, helpers).calls(genome)
+
+
+def phase(
+    ds: xr.Dataset,
+    *,
+    map: Maps = None,
+    rate: float = RATE,
+    seed: int = 0,
+    threads: int | None = None,
+    memory: int | str | None = None,
+    work_dir: Location | None = None,
+    merge: bool = True,
+) -> xr.Dataset:
+    """Call genotypes from likelihoods, fill in missing ones, and phase them, with no reference.
+
+    The result has a new `call_genotype` at every variant, with `call_genotype_probability`, the haplotype states and
+    the recombination probabilities. The parameters are as for `local_ancestry`.
+    """
+    variables.require(ds, "sample_id", "call_genotype")
+    genome, resources = place(ds, map, rate), Resources(threads, memory, work_dir)
+    task = _BYTES_PER_TASK_CALL * min(ds.sizes["samples"], _MOST_PEOPLE) * min(ds.sizes["variants"], _MOST_SITES)
+    with open_executor(resources, task // (1 if "call_likelihood" in ds else 4)) as executor:
+        joined = Phaser(executor, resources, require_seed(seed)).joined(ds, genome)
+    kept = variables.carried_over(ds, merge).drop_vars("call_likelihood", errors="ignore")
+    phased = kept.assign({**joined.calls(genome), **joined.estimates(genome)})
+    return phased.assign_attrs(popscale_version=__version__, settings={"seed": seed})

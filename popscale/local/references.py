@@ -1,0 +1,103 @@
+"""The labelled haplotypes of a run: from the input, from another file, or drawn from an earlier run's frequencies."""
+
+import logging
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from popscale import variables
+from popscale.errors import InputError, OptionError, some
+from popscale.io.labels import read_labels
+from popscale.io.read import read
+from popscale.io.sites import match
+from popscale.kernels.draws import draw_calls
+from popscale.kernels.linkage import Indices
+from popscale.local.panel import chosen_references
+from popscale.paths import Location, existing_file
+
+log = logging.getLogger(__name__)
+
+Labels = Location | Mapping[str, str] | None
+
+_DRAWN_PEOPLE = 24
+
+
+class References(NamedTuple):
+    names: list[str]
+    #: The ancestry of each sample of the input, or -1.
+    inside: Indices
+    #: Other people, with a row for each variant of the input that is `shared`, and their ancestries.
+    outside: xr.Dataset | None
+    outside_labels: Indices
+    shared: NDArray[np.bool_]
+    swapped: NDArray[np.bool_]
+
+
+def _labels(panel: Labels, ids: list[str]) -> NDArray[np.object_]:
+    if isinstance(panel, Mapping):
+        return np.array([panel.get(name, "") for name in ids], object)
+    assert panel
+    return read_labels(existing_file(panel), ids, expect_all=False)
+
+
+def _numbered(labels: NDArray[np.object_]) -> tuple[Indices, list[str]]:
+    numbers, names = pd.factorize(np.where(labels == "", np.array(None), labels), sort=True)
+    if not len(names):
+        raise InputError("No reference has a label. In --panel, give each reference's id and its ancestry.")
+    log.info(
+        "References: %s",
+        some((f"{name} {count}" for name, count in zip(names, np.bincount(numbers[numbers >= 0]), strict=True)), 20),
+    )
+    return numbers, list(map(str, names))
+
+
+def _none(ds: xr.Dataset) -> References:
+    everywhere = np.ones(ds.sizes["variants"], bool)
+    return References([], np.full(ds.sizes["samples"], -1), None, np.empty(0, int), everywhere, ~everywhere)
+
+
+def from_model(ds: xr.Dataset, model: xr.Dataset, rng: np.random.Generator) -> References:
+    """A result holds no one's haplotypes, so draw some from its frequencies, if it covers these sites."""
+    frequencies, names = model.variant_ancestry_frequency.values, model.ancestry_id.values.tolist()
+    known = model.isel(variants=np.isfinite(frequencies[:, 0]))
+    rows, swapped = match(ds, known, "the model", required=False)
+    if (rows >= 0).mean() < 0.02:
+        return _none(ds)._replace(names=names)
+    shared, labels = rows >= 0, np.arange(len(names)).repeat(_DRAWN_PEOPLE)
+    f = np.ascontiguousarray(known.variant_ancestry_frequency.values[rows[shared]], np.float32)
+    calls = draw_calls(
+        f,
+        rng.integers(2**64, size=len(f), dtype=np.uint64),
+        np.eye(len(names), dtype=np.float32)[:, labels].copy(),
+        0.0,
+    )
+    drawn = variables.dataset(call_genotype=calls, call_genotype_phased=np.ones(calls.shape[:2], bool))
+    return _none(ds)._replace(names=names, outside=drawn, outside_labels=labels, shared=shared, swapped=swapped[shared])
+
+
+def gather(
+    ds: xr.Dataset, reference: xr.Dataset | Location | list[Location] | None, panel: Labels, rng: np.random.Generator
+) -> References:
+    ids = ds.sample_id.values.tolist()
+    if reference is None:
+        if panel is None:
+            return _none(ds)
+        inside, names = _numbered(_labels(panel, ids))
+        return _none(ds)._replace(names=names, inside=inside)
+    others = reference if isinstance(reference, xr.Dataset) else read(reference, evidence="calls")
+    if panel is None and "sample_label" not in others:
+        raise OptionError("The references have no ancestries. Give --panel, a table of their ids and ancestries.")
+    labels, names = _numbered(
+        others.sample_label.values if panel is None else _labels(panel, others.sample_id.values.tolist())
+    )
+    chosen, (rows, swapped) = chosen_references(labels, rng), match(ds, others, "the references")
+    shared = rows >= 0
+    for dim, kept in (("variants", rows[shared]), ("samples", chosen)):
+        others = others if np.array_equal(kept, np.arange(others.sizes[dim])) else others.isel({dim: kept})
+    return _none(ds)._replace(
+        names=names, outside=others, outside_labels=labels[chosen], shared=shared, swapped=swapped[shared]
+    )
