@@ -7,48 +7,45 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from popscale.errors import InputError, OptionError, PopscaleError, ResourceError
-from popscale.version import __version__
+from popscale.errors import InputError as InputError
+from popscale.errors import OptionError as OptionError
+from popscale.errors import PopscaleError as PopscaleError
+from popscale.errors import ResourceError as ResourceError
+from popscale.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from popscale.admixture.fit import fit
-    from popscale.admixture.posterior import posterior
-    from popscale.io.convert import convert, write
-    from popscale.io.read import read
-    from popscale.local.ancestry import local_ancestry
-    from popscale.local.phase import phase
-    from popscale.results.folder import save
-    from popscale.simulate.cohort import simulate_cohort
+    from popscale.admixture.fit import fit as fit
+    from popscale.admixture.posterior import posterior as posterior
+    from popscale.io.convert import convert as convert
+    from popscale.io.convert import write as write
+    from popscale.io.read import read as read
+    from popscale.local.ancestry import local_ancestry as local_ancestry
+    from popscale.local.phase import phase as phase
+    from popscale.local.stratify import stratify as stratify
+    from popscale.results.export import export as export
+    from popscale.results.folder import save as save
+    from popscale.simulate.admixture import simulate_admixture as simulate_admixture
+    from popscale.simulate.cohort import simulate_cohort as simulate_cohort
+    from popscale.simulate.reads import simulate_reads as simulate_reads
 
 # Imported on first use, so that `popscale --help` loads no scientific library.
 _HOMES = {
     "convert": "io.convert",
+    "export": "results.export",
     "fit": "admixture.fit",
     "local_ancestry": "local.ancestry",
     "phase": "local.phase",
     "posterior": "admixture.posterior",
     "read": "io.read",
     "save": "results.folder",
+    "simulate_admixture": "simulate.admixture",
     "simulate_cohort": "simulate.cohort",
+    "simulate_reads": "simulate.reads",
+    "stratify": "local.stratify",
     "write": "io.convert",
 }
 
-__all__ = [
-    "InputError",
-    "OptionError",
-    "PopscaleError",
-    "ResourceError",
-    "__version__",
-    "convert",
-    "fit",
-    "local_ancestry",
-    "phase",
-    "posterior",
-    "read",
-    "save",
-    "simulate_cohort",
-    "write",
-]
+__all__ = ["InputError", "OptionError", "PopscaleError", "ResourceError", "__version__", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

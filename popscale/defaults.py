@@ -17,3 +17,6 @@ MOST_LOCAL_ANCESTRIES = 16
 RATE, CHUNK_CM = 1.0, 40.0
 #: The most calls that a run writes as `.msp.tsv` unasked.
 MOST_MSP_CALLS = 200_000_000
+EXPORTS = ("msp", "fb", "bed", "flare", "corrected", "vcf", "pong")
+#: Of simulated admixture: its age, and the mean length copied from one founder.
+GENERATIONS, SEGMENT_CM = 8.0, 0.2

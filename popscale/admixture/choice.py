@@ -36,7 +36,10 @@ def cross_validation_error(search: Search, best: Climb, folds: int) -> float:
         end = search.climb(*names, calls.keeping(~masks), lambda: (best.q, best.f))
         unseen += calls.keeping(masks).newton(SAMPLES, end.q, end.f).log_likelihood
     # A perfect prediction gives a heterozygote a likelihood of 1/4, and any other call 1.
-    heterozygotes = calls.product(LOCI, (0, 1, 0), np.ones((calls.samples, 1))).sum(dtype=np.float64)
+    # Likelihoods have no perfect prediction, and are measured against flat ones.
+    heterozygotes = (not calls.uncertain) * calls.product(LOCI, (0, 1, 0), np.ones((calls.samples, 1))).sum(
+        dtype=np.float64
+    )
     count = (search.cohort.trials.sum(dtype=np.float64) + calls.single_trials().sum()) / 2
     error = float((heterozygotes * np.log(1 / 4) - unseen) / count)
     log.info("K=%d: cross-validation error %.5f", k, error)

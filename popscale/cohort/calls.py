@@ -17,6 +17,7 @@ from popscale.kernels.folds import keep_calls
 from popscale.kernels.likelihood import Doubles, Floats, call_product, derivatives, from_tiles, gradients
 from popscale.kernels.linkage import Indices, add_lines
 from popscale.kernels.newton import newton_step
+from popscale.kernels.uncertain import likeliest_calls
 
 LOCI, SAMPLES = ROWS, COLUMNS
 
@@ -35,7 +36,7 @@ def _newton(by_sample: bool, sums: Sums, own: Floats) -> Sums:
 
 
 def _product(by_sample: bool, block: Block, own: Floats, other: Floats) -> Sums:
-    coding, design = (other[:, :3].copy(), other[:, 3:].copy()) if by_sample else (own, other)
+    coding, design = (other[:, :4].copy(), other[:, 4:].copy()) if by_sample else (own, other)
     return block.total(lambda words: (call_product(words, by_sample, coding, design),))
 
 
@@ -111,7 +112,12 @@ def _with_lines(rows: Indices, samples: int, function: Callable[[Words], Any], b
     for block in blocks:
         for words in block.layers.values():
             part = slice(*np.searchsorted(distinct, (block.first_locus, block.first_locus + len(words) * TILE)))
-            add_lines(words, distinct[part] - block.first_locus, lines[part], block.first_tile)
+            add_lines(
+                words if words.dtype == np.uint64 else likeliest_calls(words),
+                distinct[part] - block.first_locus,
+                lines[part],
+                block.first_tile,
+            )
     return function(lines[places])
 
 
@@ -126,7 +132,11 @@ class Calls(Passes):
         for source in sources:
             pieces += add_packing(graph, source, sexes, first_locus=pieces[-1].rows.stop if pieces else 0)
         shape = pieces[-1].rows.stop, len(sexes)
-        super().__init__(BlockMatrix(executor, shape, shape[0] * shape[1] // 4, graph, pieces, assemble))
+        self.uncertain = sources[0].calls.dtype.kind == "f"
+        #: The ALT frequencies by which `product` weighs the genotypes that likelihoods leave open.
+        self.prior = np.full(shape[0], 0.5, np.float32)
+        nbytes = shape[0] * shape[1] * (16 if self.uncertain else 1) // 4
+        super().__init__(BlockMatrix(executor, shape, nbytes, graph, pieces, assemble))
         self.loci, self.samples = shape
         self.digest = self._matrix.digest
 
@@ -158,7 +168,7 @@ class Calls(Passes):
 
         `coding` has the numbers for a REF, a heterozygous and an ALT call, for each locus or for all.
         """
-        codes = np.broadcast_to(coding, (self.loci, 3))
+        codes = np.hstack([np.broadcast_to(coding, (self.loci, 3)), self.prior[:, None]], dtype=np.float32)
         own, other = (
             (codes, design)
             if axis == LOCI

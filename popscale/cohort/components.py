@@ -12,7 +12,7 @@ from popscale.engine.checkpoint import Checkpoints
 from popscale.kernels.likelihood import Doubles, Floats
 
 _SPARE_COMPONENTS = 6
-_ROUNDS = 5
+_ROUNDS, _PROBES = 5, 64
 # Added to each locus's variance, so that a few rare alleles cannot make a component.
 _VARIANCE_FLOOR = 0.03
 
@@ -36,14 +36,32 @@ def centred_coding(cohort: Cohort) -> NDArray[np.float32]:
     return np.arange(3, dtype=np.float32) - 2 * cohort.frequency[:, None]
 
 
+def scaling(cohort: Cohort, floor: float = _VARIANCE_FLOOR) -> Floats:
+    """The weight of each locus in the samples' Gram matrix."""
+    return 1 / (cohort.frequency * (1 - cohort.frequency) + np.float32(floor))
+
+
+def _own_variance(cohort: Cohort, weights: Floats, rng: np.random.Generator) -> Floats:
+    """Each sample's diagonal entry, from random signs: a mean cannot be squared inside a product."""
+    design = np.sqrt(weights) * rng.choice(np.float32([-1, 1]), (len(weights), _PROBES))
+    return (cohort.calls.product(SAMPLES, centred_coding(cohort), design) ** 2).mean(axis=1, keepdims=True)
+
+
 def principal_components(
-    cohort: Cohort, count: int, rng: np.random.Generator, checkpoints: Checkpoints, name: str
+    cohort: Cohort,
+    count: int,
+    rng: np.random.Generator,
+    checkpoints: Checkpoints,
+    name: str,
 ) -> tuple[Doubles, Doubles]:
     """`count` components and a few spare ones, as `[samples, components]`, with their eigenvalues."""
     calls, coding = cohort.calls, centred_coding(cohort)
-    weights = 1 / (cohort.frequency * (1 - cohort.frequency) + _VARIANCE_FLOOR)[:, None]
+    weights = scaling(cohort)[:, None]
     # A sample's heterozygotes estimate the noise on its diagonal entry. Left in, its spread hides weak components.
     noise = calls.product(SAMPLES, (0, 1, 0), weights)
+    if calls.uncertain:
+        # Few reads pull each call to the mean. That lowers the whole diagonal entry, by the variance they leave.
+        noise = _own_variance(cohort, weights, rng)
     noise = np.where(cohort.called[:, None], noise - noise[cohort.called].mean(), 0)
     width, rounds = count + _SPARE_COMPONENTS, _ROUNDS
     if calls.samples <= width * rounds:
@@ -61,7 +79,7 @@ def principal_components(
         return _Krylov(basis, np.hstack([state.images, images]), done=basis.shape[1] == width * rounds)
 
     nothing = np.empty((calls.samples, 0), np.float32)
-    with progress.step(f"K={count + 1}: finding a start", "rounds", rounds) as advance:
+    with progress.step("Finding principal components", "rounds", rounds) as advance:
         space = checkpoints.iterate(name, _Krylov, lambda: _Krylov(nothing, nothing, done=False), extend)
     values, vectors = np.linalg.eigh((space.basis.T @ space.images).astype(np.float64))
     kept = slice(None, -count - _SPARE_COMPONENTS - 1, -1)

@@ -24,6 +24,8 @@ from popscale.variables import FEMALE, MALE, MISSING, UNKNOWN_SEX
 
 log = logging.getLogger(__name__)
 
+_FREQUENCY_ROUNDS, _RAREST = 8, 1e-4
+
 #: For variants and for CNVs: each locus's index into a list of contig names.
 Contigs = dict[str, tuple[NDArray[np.integer], list[str]]]
 
@@ -58,6 +60,7 @@ class Cohort:
     def narrowed(self, rows: NDArray[np.integer]) -> "Cohort":
         """The cohort at only these rows, packed afresh. This one must not be used after."""
         calls = self.pack(used := self.marks(rows))
+        calls.prior = self.calls.prior[rows]
         tallies = {name: getattr(self, name)[rows] for name in ("trials", "frequency", "places")}
         return replace(self, calls=calls, used=used, called=_called(calls), **tallies)
 
@@ -99,15 +102,21 @@ def _loci(
 ) -> Loci:
     haploid_sexes = np.array([rules.haploid_sexes(name) or 0 for name in names], np.uint8)[index]
     if kind == "variant":
-        return Loci(as_lazy(ds.call_genotype), used, haploid_sexes)
+        return Loci(as_lazy(ds.get("call_likelihood", ds.call_genotype)), used, haploid_sexes)
     operands = as_lazy(ds.cnv_copy_number), "ls", da.from_array(haploid_sexes), "l", da.from_array(sexes), "s"
     present = da.blockwise(_differs_from_normal, "lsp", *operands, new_axes={"p": 1}, meta=np.empty((0, 0, 0), np.int8))
     return Loci(present, used, np.zeros_like(haploid_sexes))
 
 
 def _frequencies(calls: Calls) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    trials, alt = (calls.product(LOCI, coding, np.ones((calls.samples, 1)))[:, 0] for coding in ((2, 2, 2), (0, 1, 2)))
-    return trials, np.divide(alt, trials, out=np.full_like(alt, 0.5), where=trials > 0)
+    """From likelihoods, by expectation-maximisation."""
+    everyone = np.ones((calls.samples, 1))
+    trials = calls.product(LOCI, (2, 2, 2), everyone)[:, 0].round()
+    for _ in range(_FREQUENCY_ROUNDS if calls.uncertain else 1):
+        alt = calls.product(LOCI, (0, 1, 2), everyone)[:, 0]
+        frequency = np.divide(alt, trials, out=np.full_like(alt, 0.5), where=trials > 0).clip(0, 1)
+        calls.prior = frequency.clip(_RAREST, 1 - _RAREST)
+    return trials, frequency
 
 
 def _called(calls: Calls) -> NDArray[np.bool_]:

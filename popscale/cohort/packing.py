@@ -19,6 +19,7 @@ from popscale.engine.matrix import Piece
 from popscale.errors import InputError
 from popscale.io.lazy import add_tasks, slices
 from popscale.kernels.calls import TILE, Words, pack_calls
+from popscale.kernels.uncertain import pack_likelihoods
 from popscale.variables import PADDING
 
 TWO_TRIALS, ONE_TRIAL = 1.0, 0.5
@@ -27,7 +28,7 @@ TWO_TRIALS, ONE_TRIAL = 1.0, 0.5
 class Loci(NamedTuple):
     """One source of rows for the matrix."""
 
-    #: `[loci, samples, ploidy]`, as in `call_genotype`.
+    #: `[loci, samples, ploidy]`, as in `call_genotype`, or `[loci, samples, 3]` likelihoods.
     calls: da.Array
     used: NDArray[np.bool_]
     #: For each locus, a bit for each sex whose homozygous calls there are one trial.
@@ -36,7 +37,7 @@ class Loci(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    """Packed calls, by the weight of their layer. Most blocks have one layer."""
+    """Packed calls or likelihoods, by the weight of their layer. Most blocks have one layer."""
 
     first_locus: int
     first_tile: int
@@ -88,6 +89,11 @@ def _pack(
     first_sample: int,
     calls: NDArray[Any],
 ) -> _Packed:
+    if calls.dtype.kind == "f":
+        likelihoods = np.require(calls if used.all() else calls[used], np.float32, ("C", "W"))
+        return _Packed(
+            first_locus, first_sample // TILE, {TWO_TRIALS: pack_likelihoods(likelihoods, first_sample % TILE)}
+        )
     calls = as_pairs(calls, used, first_variant, first_sample)
     if haploid_sexes.any():
         haploid = (haploid_sexes[used, None] >> sexes & 1 == 1) & (calls[..., 0] == calls[..., 1])
@@ -121,12 +127,15 @@ def assemble(pieces: Sequence[_Packed], loci: slice, samples: slice) -> Block:
     rows, tiles = range(loci.start, loci.stop), range(samples.start // TILE, -(-samples.stop // TILE))
     layers: dict[float, Words] = {}
     for weight in (TWO_TRIALS, ONE_TRIAL):
-        lines = np.zeros((-(-len(rows) // TILE) * TILE, len(tiles), 2), np.uint64)
+        like = next(
+            (piece.layers[weight] for piece in pieces if weight in piece.layers), np.empty((0, 0, 2), np.uint64)
+        )
+        lines = np.zeros((-(-len(rows) // TILE) * TILE, len(tiles), like.shape[2]), like.dtype)
         for piece in pieces:
             if (words := piece.layers.get(weight)) is not None:
                 from_rows, to_rows = overlap(piece.first_locus, len(words), rows)
                 from_columns, to_columns = overlap(piece.first_tile, words.shape[1], tiles)
                 lines[to_rows, to_columns] |= words[from_rows, from_columns]
         if lines.any() or (weight == ONE_TRIAL and not layers):
-            layers[weight] = np.ascontiguousarray(lines.reshape(-1, TILE, len(tiles), 2).transpose(0, 2, 3, 1))
+            layers[weight] = np.ascontiguousarray(lines.reshape(-1, TILE, *lines.shape[1:]).transpose(0, 2, 3, 1))
     return Block(rows.start, tiles.start, layers)

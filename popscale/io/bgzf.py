@@ -22,7 +22,7 @@ from popscale.errors import InputError
 _GZIP = b"\x1f\x8b"
 _HEADER = _GZIP + b"\x08\x04\x00\x00\x00\x00\x00\xff\x06\x00BC\x02\x00"
 _HEADER_BYTES = len(_HEADER) + 2
-_END = _HEADER + b"\x1b\x00\x03" + bytes(9)
+END = _HEADER + b"\x1b\x00\x03" + bytes(9)
 _BLOCK_BYTES = 0xFF00
 _READ_BYTES = 2**20
 _BAD_DEFLATE = cast(type[Exception], isal_zlib.error)
@@ -37,6 +37,16 @@ class Place(NamedTuple):
 
 def _is_block(header: bytes) -> bool:
     return header[:4] == _HEADER[:4] and header[10:16] == _HEADER[10:]
+
+
+def compress(content: bytes, level: int = 1) -> bytes:
+    """As BGZF blocks, with no end mark."""
+    parts, view = [], memoryview(content)
+    for first in range(0, len(content), _BLOCK_BYTES):
+        block = view[first : first + _BLOCK_BYTES]
+        body = isal_zlib.compress(block, level, wbits=-15) + struct.pack("<II", isal_zlib.crc32(block), len(block))
+        parts += [_HEADER, struct.pack("<H", _HEADER_BYTES + len(body) - 1), body]
+    return b"".join(parts)
 
 
 class Blocks(io.RawIOBase):
@@ -92,7 +102,7 @@ class Source:
         if self.compressed and not _is_block(start):
             self._path = self._copy_as_bgzf()
         self.size: int = self._path.fs.size(self._path.path)
-        if self.compressed and self._bytes(max(0, self.size - len(_END)), self.size) != _END:
+        if self.compressed and self._bytes(max(0, self.size - len(END)), self.size) != END:
             raise InputError(f"{self} is cut short: it lacks BGZF's end mark. Copy or download it again.")
 
     def __str__(self) -> str:
@@ -106,14 +116,11 @@ class Source:
             weakref.finalize(self, Path(copy.name).unlink, missing_ok=True)
             try:
                 content = igzip.open(file)
-                while block := content.read(_BLOCK_BYTES):
-                    body = isal_zlib.compress(block, 1, wbits=-15) + struct.pack(
-                        "<II", isal_zlib.crc32(block), len(block)
-                    )
-                    copy.write(_HEADER + struct.pack("<H", _HEADER_BYTES + len(body) - 1) + body)
+                while block := content.read(16 * _BLOCK_BYTES):
+                    copy.write(compress(block, level=0))
             except (EOFError, igzip.BadGzipFile, _BAD_DEFLATE):
                 raise InputError(f"{self} is cut short or damaged. Copy or download it again.") from None
-            copy.write(_END)
+            copy.write(END)
         return UPath(copy.name)
 
     def next_start(self, offset: int) -> int:

@@ -1,4 +1,4 @@
-"""Writing a dataset as a VCF Zarr store or a PLINK fileset."""
+"""Writing a dataset as a VCF Zarr store, a PLINK fileset or a VCF."""
 
 from typing import Any
 
@@ -15,8 +15,11 @@ from popscale.io.read import read
 from popscale.io.staging import refuse_existing, staged
 from popscale.io.store_writer import write_store
 from popscale.io.tables import fixed_point, write_bytes, write_table
+from popscale.io.vcf_writer import write_vcf
 from popscale.paths import Location, locate, with_extension
 from popscale.version import __version__
+
+_VCF = ".vcf.gz"
 
 
 def _region_index(ds: xr.Dataset, rows: int) -> xr.Dataset:
@@ -39,37 +42,53 @@ def _write_vcf_zarr(ds: xr.Dataset, path: UPath) -> None:
     write_store(path, {"": ds}, {"variants": rows, "cnvs": rows, "samples": columns})
 
 
-def _write_fileset(ds: xr.Dataset, prefix: UPath) -> None:
-    plink.write_plink(ds, prefix)
+def _write_companions(ds: xr.Dataset, prefix: UPath) -> None:
+    """What neither PLINK nor VCF can hold."""
     if "cnv_copy_number" in ds:
         write_cnv(ds, with_extension(prefix, ".cnv.tsv"))
     if "sample_label" in ds:
         labels = {"sample_id": ds.sample_id.values, "label": ds.sample_label.values}
         write_table(with_extension(prefix, ".labels.tsv"), labels)
     if "true_sample_ancestry" in ds:
-        for extension, truth in ((".Q", ds.true_sample_ancestry), (".P", 1 - ds.true_variant_ancestry_frequency)):
-            write_bytes(with_extension(prefix, f".truth{extension}"), fixed_point(truth.values, " "))
+        write_bytes(with_extension(prefix, ".truth.Q"), fixed_point(ds.true_sample_ancestry.values, " "))
+    if "true_variant_ancestry_frequency" in ds:
+        write_bytes(with_extension(prefix, ".truth.P"), fixed_point(1 - ds.true_variant_ancestry_frequency.values, " "))
+    if truths := [name for name in ("true_call_ancestry", "true_call_genotype") if name in ds]:
+        names = [name for name in (*variables.ANNOTATIONS, "population_id") if name in ds]
+        _write_vcf_zarr(ds[[*names, *truths]], with_extension(prefix, ".truth.zarr"))
 
 
 def _new_target(path: Location) -> UPath:
     target = locate(path)
-    if target.suffix in (".vcf", ".gz", ".bgz", ".bcf", ".pgen", ".bgen", ".ped", ".bim", ".fam"):
-        raise OptionError(f"Cannot write {target.name}. End the name in .zarr for a store, or .bed for PLINK 1.")
+    others = (".vcf", ".gz", ".bgz", ".bcf", ".pgen", ".bgen", ".ped", ".bim", ".fam")
+    if target.suffix in others and not target.name.endswith(_VCF):
+        raise OptionError(
+            f"Cannot write {target.name}. End the name in .zarr for a store, .bed for PLINK 1, or {_VCF}."
+        )
     refuse_existing(target)
     return target
 
 
 def write(ds: xr.Dataset, path: Location) -> None:
-    """Stream a dataset to a new VCF Zarr store or, if `path` ends in `.bed`, to a new PLINK fileset.
+    """Stream a dataset to a new VCF Zarr store or, if `path` ends in `.bed` or `.vcf.gz`, to that format.
 
-    Beside a fileset go `.cnv.tsv`, `.labels.tsv`, `.truth.Q` and `.truth.P`, if the dataset has those.
+    Beside those go `.cnv.tsv`, `.labels.tsv` and a simulation's `.truth` files, if the dataset has them.
     Nothing appears at `path` until all is written, and nothing that is there is replaced.
     """
     target = _new_target(path)
     variables.require(ds, "sample_id")
+    is_vcf, is_plink = target.name.endswith(_VCF), target.suffix == ".bed"
+    if "call_likelihood" in ds and (is_plink or (is_vcf and "call_AD" not in ds)):
+        raise OptionError(
+            f"{target.name} cannot hold likelihoods. Write a .zarr store, or give --evidence calls, or run phase."
+        )
     with staged(target.parent, replace=False) as staging:
-        if target.suffix == ".bed":
-            _write_fileset(ds, staging / target.stem)
+        if is_plink:
+            plink.write_plink(ds, staging / target.stem)
+            _write_companions(ds, staging / target.stem)
+        elif is_vcf:
+            write_vcf(ds, staging / target.name)
+            _write_companions(ds, staging / target.name.removesuffix(_VCF))
         else:
             _write_vcf_zarr(ds, staging / target.name)
 

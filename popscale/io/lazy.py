@@ -1,10 +1,11 @@
 """Dask arrays over files, and the size of their chunks."""
 
 import uuid
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
@@ -12,11 +13,12 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from numpy.typing import NDArray
 
-from popscale import variables
+from popscale import progress, variables
 
 #: Calls in a chunk: large beside a task's overhead, and small enough for every thread to hold a few.
 CHUNK_CALLS = 2**22
 _WIDEST_CHUNK = 2**15
+_CHUNKS_PER_BATCH = 16
 
 
 def chunk_shape(samples: int) -> tuple[int, int]:
@@ -72,6 +74,28 @@ def as_lazy(array: xr.DataArray) -> da.Array:
     """A call variable as a Dask array, whether or not it was one."""
     chunks = (*chunk_shape(array.sizes["samples"]), -1)[: array.ndim]
     return array.data if array.chunks else da.from_array(array.values, chunks, name=False)
+
+
+def given_phase(ds: xr.Dataset) -> da.Array:
+    """With no record of phase, nothing counts as phased."""
+    if "call_genotype_phased" in ds:
+        return as_lazy(ds.call_genotype_phased)
+    return da.zeros(ds.call_genotype.shape[:2], chunks=as_lazy(ds.call_genotype).chunks[:2], dtype=bool)
+
+
+def encoded_rows(encode: Callable[..., bytes], *arrays: da.Array) -> Iterator[bytes]:
+    """`encode` of each run of variants across all samples, in order, with only a few in memory at once."""
+    calls = arrays[0]
+    rows = calls.chunks[0] if calls.numblocks[1] == 1 else max(1, CHUNK_CALLS // calls.shape[1])
+    whole = [array.rechunk((rows, *(-1,) * (array.ndim - 1))) for array in arrays]
+    chunks = [
+        dask.delayed(encode)(*each) for each in zip(*(array.to_delayed().ravel() for array in whole), strict=True)
+    ]
+    with progress.step("Writing calls", "chunks", len(chunks)) as advance:
+        for first in range(0, len(chunks), _CHUNKS_PER_BATCH):
+            for encoded in dask.compute(*chunks[first : first + _CHUNKS_PER_BATCH]):
+                yield encoded
+                advance("")
 
 
 def slices(lengths: Sequence[int]) -> list[slice]:

@@ -29,6 +29,16 @@ def open_result(location: Location, group: str = "") -> xr.Dataset:
     return root[[name for name in variables.ANNOTATIONS if name in root]].assign(open_store(store / group))
 
 
+def open_results(location: Location) -> dict[int, xr.Dataset]:
+    """Each K of a global analysis, or the one result of any other."""
+    root, path = open_result(location), locate(location)
+    store = path / STORE if is_store(path / STORE) else path
+    ks = sorted(int(group.name) for group in (store / "k").glob("[0-9]*"))
+    return {k: open_result(location, f"k/{k}").assign_attrs(root.attrs) for k in ks} or {
+        root.sizes.get("ancestries", 0): root
+    }
+
+
 def read_model(model: xr.Dataset | Location, *names: str) -> xr.Dataset:
     """A result that has ancestries' frequencies, and these variables too."""
     result = model if isinstance(model, xr.Dataset) else open_result(model)

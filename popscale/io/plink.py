@@ -1,11 +1,9 @@
 """PLINK 1 filesets. As in PLINK 2 and bio2zarr, REF is the `.bim` file's column 6."""
 
 import re
-from collections.abc import Iterator
 from functools import partial
-from itertools import product
+from itertools import chain, product
 
-import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -13,9 +11,9 @@ from dask.array.core import normalize_chunks
 from numpy.typing import NDArray
 from upath import UPath
 
-from popscale import progress, variables
+from popscale import variables
 from popscale.errors import InputError
-from popscale.io.lazy import CHUNK_CALLS, chunk_shape, lazy_calls, slices
+from popscale.io.lazy import as_lazy, chunk_shape, encoded_rows, lazy_calls, slices
 from popscale.io.tables import read_lines, write_bytes
 from popscale.paths import existing_file, is_local, with_extension
 from popscale.variables import FEMALE, MALE, PADDING, UNKNOWN_SEX
@@ -28,7 +26,6 @@ _CALLS = np.array([[1, 1], [-1, -1], [0, 1], [0, 0]], np.int8)
 _CODES_OF_BYTE = (np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3
 _CALLS_OF_BYTE = _CALLS[_CODES_OF_BYTE].reshape(256, 8).view(np.uint64)[:, 0]
 _SEXES = {"1": MALE, "m": MALE, "male": MALE, "2": FEMALE, "f": FEMALE, "female": FEMALE}
-_CHUNKS_PER_BATCH = 16
 _BYTES_PER_TAKE = 2**16
 
 
@@ -156,27 +153,14 @@ def read_plink(prefix: UPath) -> xr.Dataset:
     return ds.assign(lazy_calls(readers, chunks))
 
 
-def _encode(calls: NDArray[np.int8]) -> NDArray[np.uint8]:
+def _encode(calls: NDArray[np.int8]) -> bytes:
     """Four calls to a byte. As in PLINK, a haploid call is a homozygote and a half call is missing."""
     first, last = calls[..., 0], calls[..., -1]
     second = np.where(last == PADDING, first, last)
     refs = (first == 0).view(np.uint8) + (second == 0).view(np.uint8)
     codes = np.zeros((len(calls), -(-calls.shape[1] // 4) * 4), np.uint8)
     codes[:, : calls.shape[1]] = np.where((first | second) < 0, 1, refs + (refs > 0))
-    return codes[:, 0::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6
-
-
-def _bed_batches(ds: xr.Dataset) -> Iterator[bytes]:
-    calls = ds.call_genotype.chunk().data
-    if calls.numblocks[1:] != (1, 1):
-        calls = calls.rechunk((max(1, CHUNK_CALLS // calls.shape[1]), -1, -1))
-    chunks = [dask.delayed(_encode)(chunk) for chunk in calls.to_delayed().ravel()]
-    yield _MAGIC
-    with progress.step("Writing calls", "chunks", len(chunks)) as advance:
-        for first in range(0, len(chunks), _CHUNKS_PER_BATCH):
-            for codes in dask.compute(*chunks[first : first + _CHUNKS_PER_BATCH]):
-                yield codes.tobytes()
-                advance("")
+    return bytes((codes[:, 0::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6).data)
 
 
 def write_plink(ds: xr.Dataset, prefix: UPath) -> None:
@@ -190,5 +174,6 @@ def write_plink(ds: xr.Dataset, prefix: UPath) -> None:
     sites = ds.contig_id.values[ds.variant_contig.values], names, ds.variant_position.values, alt, ref
     bim = "".join("{}\t{}\t0\t{}\t{}\t{}\n".format(*site) for site in zip(*sites, strict=True))
     fam = "".join(f"{name}\t{name}\t0\t0\t{sex}\t-9\n" for name, sex in zip(ids, sexes, strict=True))
-    for extension, batches in zip(EXTENSIONS, (_bed_batches(ds), [bim.encode()], [fam.encode()]), strict=True):
+    bed = chain([_MAGIC], encoded_rows(_encode, as_lazy(ds.call_genotype)))
+    for extension, batches in zip(EXTENSIONS, (bed, [bim.encode()], [fam.encode()]), strict=True):
         write_bytes(with_extension(prefix, extension), batches)

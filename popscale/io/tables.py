@@ -82,20 +82,26 @@ def fixed_point(values: NDArray[Any], separator: str) -> Iterator[bytes]:
         yield text.tobytes()
 
 
+def digits(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """Whole numbers as text along a new axis, padded with zero bytes. -1 is a dot, and -2 is nothing."""
+    spelled = np.array([*map(str, range(max(0, int(values.max(initial=0))) + 1)), "", "."], "S")
+    return spelled.view(np.uint8).reshape(len(spelled), -1).take(values, axis=0)
+
+
 def write_bytes(path: UPath, batches: Iterable[bytes]) -> None:
     with path.open("wb") as file:
         for batch in batches:
             file.write(batch)
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """Quote a cell that holds a separator, and stop a spreadsheet from running one that reads as a formula."""
     cell = "'" + cell if _FORMULA.match(cell) else cell
     return '"' + cell.replace('"', '""') + '"' if re.search(r'["\t\r\n]', cell) else cell
 
 
 def _from_text(cell: str) -> str:
-    """Undo the mark that `_as_text` puts before a formula."""
+    """Undo the mark that `as_text` puts before a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 
@@ -105,10 +111,10 @@ def _column(values: Sequence[Any] | NDArray[Any]) -> list[str]:
         cells = b"".join(fixed_point(np.nan_to_num(array)[:, None], "\n")).decode().split()
         return ["NA" if absent else cell for cell, absent in zip(cells, np.isnan(array).tolist(), strict=True)]
     cells = list(map(str, array.tolist()))
-    return list(map(_as_text, cells)) if re.search(r'["\t\r\n=@+-]', "".join(cells)) else cells
+    return list(map(as_text, cells)) if re.search(r'["\t\r\n=@+-]', "".join(cells)) else cells
 
 
 def write_table(path: UPath, columns: Mapping[str, Sequence[Any] | NDArray[Any]]) -> None:
     """Tab-separated with a header. Real numbers must lie from 0 to 1, and NaN becomes `NA`."""
     rows = zip(*map(_column, columns.values()), strict=True)
-    write_bytes(path, ["\n".join(["\t".join(map(_as_text, columns)), *map("\t".join, rows), ""]).encode()])
+    write_bytes(path, ["\n".join(["\t".join(map(as_text, columns)), *map("\t".join, rows), ""]).encode()])

@@ -7,15 +7,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from popscale.kernels.haplotypes import ALLELES, KNOWN, Bits
-from popscale.kernels.jit import device, kernel, summing_kernel
+from popscale.kernels.jit import device, kernel
 from popscale.kernels.likelihood import Floats
 from popscale.kernels.linkage import Indices
-from popscale.kernels.simd import count_bits, float_of_bits
+from popscale.kernels.simd import (
+    LANES,
+    Vector,
+    count_bits,
+    differing,
+    halved_per_bit,
+    load,
+    load_bits,
+    load_words,
+    scratch,
+    splat,
+    store,
+    total,
+    where,
+)
 from popscale.kernels.tracts import CERTAIN
 
 # Targets that share each window's donors while those are in the cache.
 _TOGETHER = 8
-_ONE, _HALVING = 127 << 23, 1 << 23
 # Each mismatch halves a donor's chance so many times. Those in one window come together, so there is a limit.
 _HALVINGS, _MOST_HALVINGS = 7, 10
 # Each ancestry also copies from all donors alike, as if it had so many more.
@@ -23,62 +36,56 @@ _BORROWED = 4
 
 
 @device
-def mismatch_cost(halvings: float) -> np.int32:
-    return np.int32(min(halvings, 30) * _HALVING)
+def matches(donors: Vector, alleles: int, sites: Vector, halvings: float, most: float) -> Vector:
+    """The chance of these alleles at some of a word's sites, under each donor, relative to a perfect match."""
+    return halved_per_bit(differing(donors, alleles, sites), halvings, most)
 
 
-@device
-def emission(mismatches: int, cost: np.int32, most_halvings: int = 24) -> np.float32:
-    """About `2^-(mismatches * halvings)`, by lowering the exponent of 1."""
-    total = np.int32(np.int32(min(np.int32(mismatches), np.int32(8))) * cost)
-    return float_of_bits(np.int32(_ONE - min(total, np.int32(most_halvings * _HALVING))))
-
-
-@summing_kernel
+@kernel
 def donor_weights(donors: Bits, cells: Indices, ancestry: NDArray[np.uint8]) -> Floats:
     """`[windows, K, donors]`, summing to 1 over donors. One that is mostly unknown would match anything, so has none."""
-    count, k = donors.shape[2], ancestry.shape[1]
-    weights, known, pooled = (
-        np.empty((len(donors), k, count), np.float32),
-        np.empty(count, np.int32),
-        np.empty(count, np.float32),
-    )
+    count, k = ancestry.shape[2], ancestry.shape[1]
+    weights = np.zeros((len(donors), k, donors.shape[2]), np.float32)
+    usable, pooled = np.empty(count, np.int32), np.empty(count, np.int32)
     for w in range(len(donors)):
-        most = np.int32(0)
+        most, everyone, known, shares = np.int32(0), np.int32(0), donors[w, KNOWN], ancestry[cells[w]]
         for d in range(count):
-            known[d], pooled[d] = count_bits(donors[w, KNOWN, d]), 0.01 * CERTAIN
-            most = max(most, known[d])
+            usable[d], pooled[d] = count_bits(known[d]), 2
+            most = max(most, usable[d])
         for a in range(k):
             for d in range(count):
-                pooled[d] += ancestry[cells[w], a, d]
-        total = np.float32(0)
+                pooled[d] += shares[a, d]
         for d in range(count):
-            pooled[d] *= np.float32(4 * known[d] >= 3 * most)
-            total += pooled[d]
-        borrowed = np.float32(_BORROWED * CERTAIN) / total
+            usable[d] = 4 * usable[d] >= 3 * most
+            everyone = np.int32(everyone + pooled[d] * usable[d])
         for a in range(k):
-            weight, own, total = weights[w, a], ancestry[cells[w], a], np.float32(0)
+            own = np.int32(_BORROWED * CERTAIN)
             for d in range(count):
-                weight[d] = np.float32(own[d]) * np.float32(pooled[d] > 0) + borrowed * pooled[d]
-                total += weight[d]
+                own = np.int32(own + shares[a, d] * usable[d])
+            scale, borrowed, weight = np.float32(1 / own), np.float32(_BORROWED * CERTAIN / everyone), weights[w, a]
             for d in range(count):
-                weight[d] *= np.float32(1) / total
+                weight[d] = (
+                    (np.float32(shares[a, d]) + borrowed * np.float32(pooled[d])) * scale * np.float32(usable[d])
+                )
     return weights
 
 
-@summing_kernel
+@kernel
 def copying_evidence(
-    targets: Bits, donors: Bits, weights: Floats, allowed: Floats, stretches: Indices, jumps: Floats
+    targets: Bits, donors: Bits, weights: Floats, allowed: NDArray[np.uint64], stretches: Indices, jumps: Floats
 ) -> Floats:
-    """`[windows, K, targets]`: the probability of each window given those before, and given those after, multiplied.
+    """`[windows, K, targets]`: the probability of each window given those before, times that given those after.
 
-    Under each ancestry a target copies donors in proportion to their `weights`, `[windows, K, donors]`, if they are
-    `allowed[target's person, stretch of the window]`. `jumps[w]` is the chance of a jump into window `w`.
+    Under each ancestry a target copies donors in proportion to their `weights`, if their bit is set in
+    `allowed[target's person, stretch of the window]`. `jumps[w]` is the chance of a jump into window `w`. Donors
+    are padded to a multiple of 64.
     """
     windows, k, count = weights.shape
-    evidence, cost = np.ones((windows, k, targets.shape[2]), np.float32), mismatch_cost(_HALVINGS)
-    states, scales = np.empty((_TOGETHER, k, count), np.float32), np.empty((_TOGETHER, k), np.float32)
-    emissions = np.empty(count, np.float32)
+    vectors = count // LANES
+    evidence, scales = np.ones((windows, k, targets.shape[2]), np.float32), np.empty((_TOGETHER, k), np.float32)
+    states, fits = np.empty((_TOGETHER, k, count + LANES), np.float32), scratch(vectors)
+    # Vectors that straddle cache lines take twice as long.
+    aligned = (16 - np.int64(states.ctypes.data) // 4 % 16) % 16
     for first in range(0, targets.shape[2], _TOGETHER):
         for backward in range(2):
             states[:], scales[:] = 1, 1
@@ -88,24 +95,27 @@ def copying_evidence(
                 for slot in range(min(_TOGETHER, targets.shape[2] - first)):
                     target = first + slot
                     alleles, known = targets[w, ALLELES, target], targets[w, KNOWN, target]
-                    open_to = allowed[target // 2, stretches[w]]
-                    for d in range(count):
-                        differing = np.uint32((donors[w, ALLELES, d] ^ alleles) & donors[w, KNOWN, d] & known)
-                        emissions[d] = emission(count_bits(differing), cost, _MOST_HALVINGS)
-                    for a in range(k):
-                        state, weight = states[slot, a], weights[w, a]
-                        stay, before, after = (
-                            (np.float32(1) - jump) * scales[slot, a],
-                            np.float32(1e-30),
-                            np.float32(1e-30),
+                    for at in range(vectors):
+                        theirs, both = (
+                            load_words(donors, (w, ALLELES, at * LANES)),
+                            differing(load_words(donors, (w, KNOWN, at * LANES)), 0, known),
                         )
-                        for d in range(count):
-                            prior = (state[d] * stay + jump) * open_to[d]
-                            state[d] = prior * emissions[d]
-                            before += prior * weight[d]
-                            after += state[d] * weight[d]
-                        scales[slot, a] = np.float32(1) / after
-                        evidence[w, a, target] *= after / before
+                        fits[at] = matches(theirs, alleles, both, _HALVINGS, _MOST_HALVINGS)
+                    for a in range(k):
+                        stay, before, after = (np.float32(1) - jump) * scales[slot, a], splat(1e-30), splat(1e-30)
+                        for at in range(vectors):
+                            place = (slot, a, aligned + at * LANES)
+                            is_open = load_bits(allowed, (target // 2, stretches[w], 0), at * LANES)
+                            prior, weight = (
+                                where(is_open, load(states, place) * stay + jump, 0),
+                                load(weights, (w, a, at * LANES)),
+                            )
+                            state = prior * fits[at]
+                            store(states, place, state)
+                            before += prior * weight
+                            after += state * weight
+                        scales[slot, a] = np.float32(1) / total(after)
+                        evidence[w, a, target] /= scales[slot, a] * total(before)
     return evidence
 
 

@@ -17,6 +17,10 @@ def keep_calls(words: Words, masks: Words, first_locus: int, first_tile: int) ->
             for row in range(TILE):
                 bits = splitmix(key, first_locus + locus_tile * TILE + row) >> np.uint64(32)
                 mask = masks[(bits * np.uint64(len(masks))) >> np.uint64(32)]
-                for plane in range(2):
-                    kept[locus_tile, tile, plane, row] = words[locus_tile, tile, plane, row] & mask
+                for plane in range(words.shape[2]):
+                    word = words[locus_tile, tile, plane, row]
+                    # A block of likelihoods has a word for each sample, where one of calls has a bit.
+                    kept[locus_tile, tile, plane, row] = (
+                        word & mask if words.shape[2] == 2 else word * (mask >> np.uint64(plane) & np.uint64(1))
+                    )
     return kept

@@ -34,18 +34,13 @@ _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.g
 _CACHE = _cache_root() / hashlib.sha256(_SOURCES).hexdigest()[:16]
 
 
-def kernel(function: Function, **options: Any) -> Function:
+def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep its machine code on disk."""
     others, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     finally:
         numba.config.CACHE_DIR = others
-
-
-def summing_kernel(function: Function) -> Function:
-    """A kernel whose sums LLVM may reorder, so that its loops vectorise. The order depends on the CPU's type alone."""
-    return kernel(function, fastmath={"reassoc", "contract", "nsz", "nnan", "ninf"})
 
 
 def device(function: Function) -> Function:

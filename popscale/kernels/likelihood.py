@@ -8,12 +8,15 @@ and `sums += terms @ design`, around a step that turns each call and its `h` int
 Sums come back tiled, as `(own rows / 64, columns, 64)`.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from popscale.kernels.calls import HAS_ALT, HAS_REF, TILE, Words, is_empty, read_tile
 from popscale.kernels.jit import device, kernel
 from popscale.kernels.simd import LANES, Vector, load, load_bits, scratch, splat, split_exponent, store, where
+from popscale.kernels.uncertain import expected_code, likelihood_terms, read_likelihoods
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -114,6 +117,33 @@ def _binomial_terms(
 
 
 @device
+def _tile_room(words: Any) -> Any:
+    """This and the next few take either kind of block. Numba compiles only the branch that applies."""
+    if isinstance(words[0, 0, 0, 0], np.uint64):
+        return np.empty((2, TILE), np.uint64)
+    return np.empty((2, TILE, TILE), np.float32)
+
+
+@device
+def _read(words: Any, by_sample: bool, own_tile: int, other_tile: int, tile: Any) -> bool:
+    """Whether the tile has anything to read."""
+    if tile.ndim == 3:
+        read_likelihoods(words, by_sample, own_tile, other_tile, tile)
+        return True
+    if is_empty(words, by_sample, own_tile, other_tile):
+        return False
+    read_tile(words, by_sample, own_tile, other_tile, tile)
+    return True
+
+
+@device
+def _terms(tile: Any, row: int, lane: int, h: Vector, h_less_one: Vector, slopes: Vector, curvatures: Vector) -> Vector:
+    if tile.ndim == 3:
+        return likelihood_terms(tile, row, lane, h, h_less_one, slopes, curvatures)
+    return _binomial_terms(tile, row, lane, h, h_less_one, slopes, curvatures)
+
+
+@device
 def _fill_design(design: Floats, other: Floats) -> None:
     """The other rows' values, then the products of each pair of them, as a lower triangle."""
     k = len(other)
@@ -138,7 +168,7 @@ def _derivatives(words: Words, by_sample: bool, own: Floats, other: Floats, seco
     mantissas = np.ones((len(own_tiles), TILE), np.float32)
     exponents = np.zeros((len(own_tiles), TILE), np.float32)
     design = np.empty((columns, TILE), np.float32)
-    bits = np.empty((2, TILE), np.uint64)
+    bits = _tile_room(words)
     mine, slopes, curvatures = scratch(k), scratch(TILE), scratch(TILE)
 
     for other_tile in range(len(other_tiles)):
@@ -146,9 +176,8 @@ def _derivatives(words: Words, by_sample: bool, own: Floats, other: Floats, seco
         if second:
             _fill_design(design, theirs)
         for tile in range(len(own_tiles)):
-            if is_empty(words, by_sample, tile, other_tile):
+            if not _read(words, by_sample, tile, other_tile, bits):
                 continue
-            read_tile(words, by_sample, tile, other_tile, bits)
             for lane in range(0, TILE, LANES):
                 for a in range(k):
                     mine[a] = load(own_tiles, (tile, a, lane))
@@ -161,8 +190,8 @@ def _derivatives(words: Words, by_sample: bool, own: Floats, other: Floats, seco
                         h1 += mine[a] * theirs[a, row + 1]
                     s0 = splat(shifts[other_tile, row]) if by_sample else own_shift
                     s1 = splat(shifts[other_tile, row + 1]) if by_sample else own_shift
-                    p0 = _binomial_terms(bits, row, lane, h0 + s0, h0 + (s0 - 1), slopes, curvatures)
-                    p1 = _binomial_terms(bits, row + 1, lane, h1 + s1, h1 + (s1 - 1), slopes, curvatures)
+                    p0 = _terms(bits, row, lane, h0 + s0, h0 + (s0 - 1), slopes, curvatures)
+                    p1 = _terms(bits, row + 1, lane, h1 + s1, h1 + (s1 - 1), slopes, curvatures)
                     mantissa, power = split_exponent(mantissa * (p0 * p1))
                     exponent += power
                 store(mantissas, (tile, lane), mantissa)
@@ -194,7 +223,9 @@ def gradients(words: Words, by_sample: bool, own: Floats, other: Floats) -> tupl
 
 
 @device
-def _coded(bits: Words, row: int, lane: int, ref: Vector, both: Vector, alt: Vector) -> Vector:
+def _coded(bits: Any, row: int, lane: int, ref: Vector, both: Vector, alt: Vector, p: Vector) -> Vector:
+    if bits.ndim == 3:
+        return expected_code(bits, row, lane, (ref, both, alt), p)
     has_alt = load_bits(bits, (HAS_ALT, row), lane)
     return where(load_bits(bits, (HAS_REF, row), lane), where(has_alt, both, ref), where(has_alt, alt, 0))
 
@@ -203,28 +234,29 @@ def _coded(bits: Words, row: int, lane: int, ref: Vector, both: Vector, alt: Vec
 def call_product(words: Words, by_sample: bool, coding: Floats, design: Floats) -> Floats:
     """`coded calls @ design` for each own row, tiled.
 
-    `coding[locus]` holds the numbers that stand for a REF, a heterozygous and an ALT call. A missing call is 0.
+    `coding[locus]` holds the numbers that stand for a REF, a heterozygous and an ALT call, and then the ALT
+    frequency, which likelihoods need. A missing call is 0.
     """
     design_tiles, codes = to_tiles(design), to_tiles(coding)
     sums = np.zeros((words.shape[1 if by_sample else 0], design.shape[1], TILE), np.float32)
-    bits = np.empty((2, TILE), np.uint64)
+    bits = _tile_room(words)
     coded = scratch(TILE)
     for other_tile in range(len(design_tiles)):
         theirs = design_tiles[other_tile]
         for tile in range(len(sums)):
-            read_tile(words, by_sample, tile, other_tile, bits)
+            if not _read(words, by_sample, tile, other_tile, bits):
+                continue
             for lane in range(0, TILE, LANES):
                 if by_sample:
                     code = codes[other_tile]
                     for row in range(TILE):
-                        coded[row] = _coded(bits, row, lane, code[0, row], code[1, row], code[2, row])
+                        coded[row] = _coded(
+                            bits, row, lane, code[0, row], code[1, row], code[2, row], splat(code[3, row])
+                        )
                 else:
-                    ref, both, alt = (
-                        load(codes, (tile, 0, lane)),
-                        load(codes, (tile, 1, lane)),
-                        load(codes, (tile, 2, lane)),
-                    )
+                    ref, both = load(codes, (tile, 0, lane)), load(codes, (tile, 1, lane))
+                    alt, p = load(codes, (tile, 2, lane)), load(codes, (tile, 3, lane))
                     for row in range(TILE):
-                        coded[row] = _coded(bits, row, lane, ref, both, alt)
+                        coded[row] = _coded(bits, row, lane, ref, both, alt, p)
                 _add_product(sums, tile, lane, coded, theirs, 0, len(theirs))
     return sums

@@ -1,8 +1,8 @@
 """A float32 vector type for Numba, in portable LLVM.
 
 A vector holds `LANES` numbers and spans a few of the CPU's registers. It takes `+ - * /` and
-comparisons, with another vector or a scalar. Kernels put one sample or locus in each lane and
-never sum across lanes, so the width changes their speed and not their arithmetic.
+comparisons, with another vector or a scalar. Most kernels put one sample or locus in each lane
+and never sum across lanes, so the width changes their speed and not their arithmetic.
 """
 
 import operator
@@ -44,12 +44,18 @@ class _Lanes(types.Type):
 
 _vector = _Lanes("vector")
 _mask = _Lanes("mask")
+_words = _Lanes("words")
 
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: _Lanes) -> None:
-        super().__init__(manager, numba_type, _FLOATS if numba_type == _vector else _FLAGS)
+        super().__init__(manager, numba_type, {_vector: _FLOATS, _mask: _FLAGS, _words: _INTEGERS}[numba_type])
+
+
+def _repeated(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _I32(0))
+    return builder.shuffle_vector(first, first, _INTEGERS(0))
 
 
 def _as_vectors(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
@@ -58,8 +64,7 @@ def _as_vectors(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any
     for kind, value in zip(kinds, values, strict=True):
         if not isinstance(kind, _Lanes):
             scalar = context.cast(builder, value, kind, types.float32)
-            first = builder.insert_element(_FLOATS(None), scalar, _I32(0))
-            value = builder.shuffle_vector(first, first, _INTEGERS(0))
+            value = _repeated(builder, scalar)
         vectors.append(value)
     return vectors
 
@@ -199,13 +204,68 @@ def count_bits(_: Any, word: Any) -> Typed:
 
 
 @intrinsic
-def float_of_bits(_: Any, word: Any) -> Typed:
-    """The float32 with these bits."""
+def total(_: Any, vector: Any) -> Typed:
+    """The sum of the lanes, by halving. Its rounding depends on `LANES`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(values[0], ir.FloatType())
+        vector = values[0]
+        while (half := vector.type.count // 2) >= 1:
+            low, high = (ir.VectorType(_I32, half)(list(range(first, first + half))) for first in (0, half))
+            vector = builder.fadd(
+                builder.shuffle_vector(vector, vector, low), builder.shuffle_vector(vector, vector, high)
+            )
+        return builder.extract_element(vector, _I32(0))
 
-    return types.float32(types.int32), emit
+    return types.float32(vector), emit
+
+
+@intrinsic
+def load_words(_: Any, words: Any, index: Any) -> Typed:
+    """The uint32 words from `words[index]` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature.args, values, _INTEGERS), align=4)
+
+    return _words(words, index), emit
+
+
+@intrinsic
+def differing(_: Any, words: Any, word: Any, mask: Any) -> Typed:
+    """The bits of `mask`, which is one word or one for each lane, where each of `words` differs from `word`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        masks = values[2] if mask == _words else _repeated(builder, values[2])
+        return builder.and_(builder.xor(values[0], _repeated(builder, values[1])), masks)
+
+    return _words(words, types.uint32, mask if mask == _words else types.uint32), emit
+
+
+@intrinsic
+def any_bit(_: Any, words: Any) -> Typed:
+    """The lanes whose word is not 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.icmp_unsigned("!=", values[0], _INTEGERS(0))
+
+    return _mask(words), emit
+
+
+@intrinsic
+def halved_per_bit(_: Any, words: Any, halvings: Any, most: Any) -> Typed:
+    """1, halved so many times for each set bit but at `most` so many, by lowering its exponent. Fractions are rough."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        count = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(_INTEGERS, [_INTEGERS]), f"llvm.ctpop.v{LANES}i32"
+        )
+        each, limit = (
+            _repeated(builder, builder.fptosi(builder.fmul(value, value.type(2**18)), _I32)) for value in values[1:]
+        )
+        steps = builder.mul(builder.call(count, [values[0]]), each)
+        steps = builder.select(builder.icmp_signed("<", steps, limit), steps, limit)
+        return builder.bitcast(builder.sub(_INTEGERS(127 << 23), builder.shl(steps, _INTEGERS(5))), _FLOATS)
+
+    return _vector(words, types.float32, types.float32), emit
 
 
 @intrinsic

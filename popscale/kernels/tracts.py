@@ -1,5 +1,7 @@
 """The second layer: a chain of ancestries along each of a person's two haplotypes, which phase errors swap."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -135,19 +137,15 @@ def best_pairs(pairs: Floats, diploid: NDArray[np.bool_]) -> NDArray[np.int8]:
 
 
 @kernel
-def fill_calls(tracts: NDArray[np.int32], variants: Indices, first: int, stop: int) -> NDArray[np.int8]:
-    """`[variants, haplotypes from first to stop]`, given rows of start, stop, haplotype and ancestry, by their starts."""
-    calls, taken = np.empty((len(variants), stop - first), np.int8), 0
-    ancestries, stops = np.full(stop - first, -1, np.int8), np.zeros(stop - first, np.int32)
+def fill_runs(runs: NDArray[np.int32], variants: Indices, first: int, values: NDArray[Any]) -> None:
+    """Fill `[variants, haplotypes from first on]`, given rows of start, stop, haplotype and value, by their starts."""
+    current, stops, taken = np.empty(values.shape[1], values.dtype), np.zeros(values.shape[1], np.int32), 0
     for row in range(len(variants)):
-        variant, line = np.int32(variants[row]), calls[row]
-        while taken < len(tracts) and tracts[taken, 0] <= variant:
-            if first <= tracts[taken, 2] < stop:
-                stops[tracts[taken, 2] - first], ancestries[tracts[taken, 2] - first] = (
-                    tracts[taken, 1],
-                    tracts[taken, 3],
-                )
+        variant, line = np.int32(variants[row]), values[row]
+        while taken < len(runs) and runs[taken, 0] <= variant:
+            at = runs[taken, 2] - first
+            if 0 <= at < len(line):
+                stops[at], current[at] = runs[taken, 1], runs[taken, 3]
             taken += 1
         for at in range(len(line)):
-            line[at] = ancestries[at] if variant < stops[at] else -1
-    return calls
+            line[at] = current[at] if variant < stops[at] else -1

@@ -8,6 +8,7 @@ import xarray as xr
 from dask.tokenize import tokenize
 
 from popscale import variables
+from popscale.cohort.genome import Maps, paintable, place
 from popscale.defaults import CHUNK_CM, MOST_LOCAL_ANCESTRIES, RATE
 from popscale.engine.checkpoint import Checkpoints
 from popscale.engine.executor import Resources, open_executor
@@ -17,7 +18,6 @@ from popscale.kernels.likelihood import Doubles
 from popscale.kernels.linkage import Indices
 from popscale.kernels.tracts import CERTAIN
 from popscale.local import references, result, seeding
-from popscale.local.genome import Maps, paintable, place
 from popscale.local.haplotypes import Haplotypes
 from popscale.local.layout import Layout
 from popscale.local.learning import FIRST_GENERATIONS, Learned, Learner
@@ -69,7 +69,7 @@ def _start(
     )
     columns = np.append(some_references.astype(int), unlabelled)
     if k is None:
-        found = seeding.count_ancestries(haplotypes, contigs, columns)
+        found = seeding.count_ancestries(haplotypes, contigs, unlabelled) if len(unlabelled) > 1 else 1
         k = max(found, named)
         if k > named:
             log.log(

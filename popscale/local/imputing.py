@@ -1,20 +1,23 @@
 """Calling and phasing one batch of people in one stretch of a contig."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from popscale.kernels.haplotypes import WORD, Bits
 from popscale.kernels.likelihood import Doubles, Floats
-from popscale.kernels.phasing import SLOTS, UNCERTAIN, prefix_orders, redraw_haplotypes
+from popscale.kernels.phasing import SLOTS, UNCERTAIN, agreed_phase, prefix_orders, rebuild_phase, redraw_haplotypes
 
 #: Genotype probabilities are kept as parts of this.
 WHOLE = 2**16 - 1
 
-# Rounds that forget the start, that average the genotypes, and then the powers at which the phase sets.
-_BURN_IN, _AVERAGED, _COOLING = 10, 10, (1, 2, 2, 2, 4, 4, 4, 4)
+# A cycle rebuilds the phase a few times and then redraws everything. Large cohorts need only half the cycles.
+_REBUILDS, _BURN_IN, _CYCLES, _MANY_PEOPLE = 3, 3, 16, 250
+# Few reads leave a chain with errors that its people agree on, so the cycles are split among several.
+_CHAINS = 4
+# A rebuild jumps less, and forgives more mismatches, than the model does.
+_PATIENCE, _LENIENCE = 0.4, 3.0
 # Jumps for each cM are at first this over the number of haplotypes, as for 10,000 people of constant size.
 _POPULATION_RATE = 400
 # A homozygote needs no redrawing if its reads and its allele's frequency both leave so little doubt.
@@ -43,38 +46,34 @@ def _alone(likelihoods: Floats) -> Floats:
     return posterior / totals[..., None]
 
 
-def _from_likelihoods(likelihoods: Floats, rng: np.random.Generator) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """The codes, and a first draw of the genotypes."""
+def _from_likelihoods(
+    likelihoods: Floats, rng: np.random.Generator
+) -> tuple[NDArray[np.uint8], list[NDArray[np.uint8]]]:
+    """The codes, and each chain's first draw of the genotypes."""
     alone = _alone(likelihoods)
     codes = np.full(alone.shape[:2], UNCERTAIN, np.uint8)
     for count in (0, 2):
         codes[(alone[..., count] > 1 - _DOUBT) & (likelihoods[..., count] > 1 - _READ_DOUBT)] = count
-    uniform = rng.random(codes.shape, np.float32)
-    drawn = (uniform > alone[..., 0]).view(np.uint8) + (uniform > 1 - alone[..., 2])
-    return codes, np.where(codes == UNCERTAIN, drawn, codes)
+    uniforms = (rng.random(codes.shape, np.float32) for _ in range(_CHAINS))
+    drawn = ((each > alone[..., 0]).view(np.uint8) + (each > 1 - alone[..., 2]) for each in uniforms)
+    return codes, [np.where(codes == UNCERTAIN, each, codes) for each in drawn]
 
 
-def _from_calls(calls: NDArray[np.int8], rng: np.random.Generator) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+def _from_calls(calls: NDArray[np.int8], rng: np.random.Generator) -> tuple[NDArray[np.uint8], list[NDArray[np.uint8]]]:
     first, second = np.ascontiguousarray(calls.transpose(2, 1, 0))
     second = np.where(second < -1, first, second)
     counts, missing = (first > 0).view(np.uint8) + (second > 0), (first < 0) | (second < 0)
     p = np.where(missing, 0, counts).sum(axis=0) / np.maximum(2 * (~missing).sum(axis=0), 1)
     counts[missing] = rng.binomial(2, p[missing.nonzero()[1]])
-    return np.where(missing, np.uint8(UNCERTAIN), counts), counts
+    return np.where(missing, np.uint8(UNCERTAIN), counts), [counts]
 
 
-def _packed(counts: NDArray[np.uint8], first_is_alt: NDArray[Any]) -> Bits:
-    """Haplotypes with these genotypes, and this phase at the heterozygotes."""
-    first = (counts == 2) | ((counts == 1) & first_is_alt.astype(bool))
+def _packed(counts: NDArray[np.uint8], rng: np.random.Generator) -> Bits:
+    """Haplotypes with these genotypes, phased at random."""
+    first = (counts == 2) | ((counts == 1) & rng.integers(2, size=counts.shape, dtype=bool))
     alleles = np.stack([first, counts > first], axis=1).reshape(2 * len(counts), -1)
     padded = np.pad(alleles, ((0, 0), (0, -alleles.shape[1] % WORD)))
     return np.packbits(padded, axis=1, bitorder="little").view(np.uint32).T.copy()
-
-
-def _unpacked(haplotypes: Bits, sites: int) -> NDArray[np.uint8]:
-    return np.unpackbits(haplotypes.T.copy().view(np.uint8), axis=1, count=sites, bitorder="little").reshape(
-        -1, 2, sites
-    )
 
 
 def _keep_given_phase(alleles: NDArray[np.uint8], calls: NDArray[np.int8], phased: NDArray[np.bool_]) -> None:
@@ -88,55 +87,82 @@ def _keep_given_phase(alleles: NDArray[np.uint8], calls: NDArray[np.int8], phase
             alleles[person] = np.where(turned, alleles[person, ::-1], alleles[person])
 
 
-class _Sampler:
-    def __init__(
-        self, codes: NDArray[np.uint8], counts: NDArray[np.uint8], cm: Doubles, rng: np.random.Generator
-    ) -> None:
-        self.codes, self.haplotypes = codes, _packed(counts, rng.integers(2, size=counts.shape, dtype=np.uint8))
-        self._cm, self._rng, self._rounds, count = cm, rng, 0, 2 * len(codes)
+class _Chain:
+    """Everyone's haplotypes, and the rate of jumps, which is learned as it goes."""
+
+    def __init__(self, counts: NDArray[np.uint8], cm: Doubles, rng: np.random.Generator) -> None:
+        self.haplotypes, self._cm, self._rng, self._backward = _packed(counts, rng), cm, rng, False
         # Li and Stephens's chance of a mutation, from Watterson's estimator.
+        count = 2 * len(counts)
         theta = 1 / (np.log(count) + 0.5)
         self._rate, self._error = _POPULATION_RATE / min(count, SLOTS), theta / (theta + count) / 2
 
-    def redraw(self, likelihoods: Floats, power: float, genotypes: Floats) -> Doubles:
-        self._rounds += 1
-        orders = prefix_orders(self.haplotypes if self.haplotypes.shape[1] > SLOTS + 2 else self.haplotypes[:0])
-        settings = (
-            self._rate,
-            self._error,
-            float(power),
-            self._rounds % 2 == 0,
-            self._rng.integers(2**64, dtype=np.uint64),
+    def _state(self) -> tuple[Bits, NDArray[np.int32], NDArray[np.int32]]:
+        return self.haplotypes, *prefix_orders(self.haplotypes[: None if self.haplotypes.shape[1] > SLOTS + 2 else 0])
+
+    def _key(self) -> np.uint64:
+        return self._rng.integers(2**64, dtype=np.uint64)
+
+    def rebuild(self, times: int) -> list[Bits]:
+        """Phase the present genotypes afresh, from alternate ends, and return each outcome."""
+        alleles = np.unpackbits(self.haplotypes.T.copy().view(np.uint8), axis=1, count=len(self._cm), bitorder="little")
+        counts, outcomes = alleles[::2] + alleles[1::2], []
+        for _ in range(times):
+            self._backward = not self._backward
+            rebuild_phase(
+                *self._state(),
+                counts,
+                self._cm,
+                _PATIENCE * self._rate,
+                _LENIENCE * self._error,
+                self._backward,
+                self._key(),
+            )
+            outcomes.append(self.haplotypes.copy())
+        return outcomes
+
+    def redraw(self, codes: NDArray[np.uint8], evidence: Floats, genotypes: Floats) -> Doubles:
+        jumps = redraw_haplotypes(
+            *self._state(), codes, evidence, self._cm, self._rate, self._error, self._key(), genotypes
         )
-        jumps = redraw_haplotypes(self.haplotypes, *orders, self.codes, likelihoods, self._cm, *settings, genotypes)
         self._rate = float((jumps.sum() + 1) / (self.haplotypes.shape[1] * np.ptp(self._cm) + 1 / self._rate))
         return jumps
+
+
+def _sample(
+    codes: NDArray[np.uint8], starts: list[NDArray[np.uint8]], evidence: Floats, cm: Doubles, rng: np.random.Generator
+) -> tuple[Bits, Floats, Doubles]:
+    """From a chain for each start: the haplotypes after burn-in, and the mean genotype probabilities and jumps."""
+    genotypes, votes, jumps = np.zeros((len(codes) * (codes == UNCERTAIN).any(), len(cm), 3), np.float32), [], []
+    for counts in starts:
+        chain = _Chain(counts, cm, rng)
+        chain.rebuild(_REBUILDS)
+        for cycle in range(-_BURN_IN, _CYCLES // len(starts) // (1 if len(codes) <= _MANY_PEOPLE else 2)):
+            rebuilt = chain.rebuild(_REBUILDS)
+            found = chain.redraw(codes, evidence, genotypes[: None if cycle >= 0 else 0])
+            if cycle >= 0:
+                votes += [*rebuilt[1:], chain.haplotypes.copy()]
+                jumps.append(found)
+    return np.array(votes), genotypes / np.float32(len(jumps)), np.mean(jumps, axis=0)
 
 
 def impute(
     cm: Doubles, stream: list[int], calls: NDArray[np.int8], phased: NDArray[np.bool_], likelihoods: Floats | None
 ) -> Phased:
     """From `[sites, people, ...]` likelihoods, or with none from the calls."""
-    rng, nothing = np.random.default_rng(stream), np.empty((0, 0, 3), np.float32)
-    evidence = nothing if likelihoods is None else np.ascontiguousarray(likelihoods.swapaxes(0, 1)) + np.float32(1e-6)
-    codes, counts = _from_calls(calls, rng) if likelihoods is None else _from_likelihoods(evidence, rng)
-    sampler, uncertain = _Sampler(codes, counts, cm, rng), codes == UNCERTAIN
-    genotypes = np.zeros((*codes.shape, 3), np.float32) if uncertain.any() else nothing
-    for _ in range(_BURN_IN):
-        sampler.redraw(evidence, 1, nothing)
-    jumps = np.mean([sampler.redraw(evidence, 1, genotypes) for _ in range(_AVERAGED)], axis=0)
+    rng = np.random.default_rng(stream)
+    if likelihoods is None:
+        evidence, (codes, starts) = np.empty((0, 0, 3), np.float32), _from_calls(calls, rng)
+    else:
+        evidence = np.ascontiguousarray(likelihoods.swapaxes(0, 1)) + np.float32(1e-6)
+        codes, starts = _from_likelihoods(evidence, rng)
+    rounds, genotypes, jumps = _sample(codes, starts, evidence, cm, rng)
 
     probabilities = np.empty((0, 0, 2), np.uint16)
     if len(genotypes):
-        sampler.codes = np.where(uncertain, genotypes.argmax(axis=2).astype(np.uint8), codes)
-        sampler.haplotypes = _packed(sampler.codes, _unpacked(sampler.haplotypes, len(cm))[:, 0])
-        chances = (
-            genotypes[..., count] * np.float32(WHOLE / _AVERAGED) + np.float32(WHOLE) * (codes == count)
-            for count in (1, 2)
-        )
-        probabilities = np.stack([each.clip(max=WHOLE).astype(np.uint16).T for each in chances], axis=2)
-    for power in _COOLING:
-        sampler.redraw(nothing, power, nothing)
-    alleles = _unpacked(sampler.haplotypes, len(cm))
+        chances = (WHOLE * (genotypes[..., count] + (codes == count)).clip(max=1) for count in (1, 2))
+        probabilities = np.stack([each.astype(np.uint16).T for each in chances], axis=2)
+        codes = np.where(codes == UNCERTAIN, genotypes.argmax(axis=2).astype(np.uint8), codes)
+    alleles = agreed_phase(rounds, codes)
     _keep_given_phase(alleles, calls, phased)
     return Phased(np.packbits(alleles, axis=2), probabilities, jumps)

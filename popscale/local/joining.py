@@ -9,13 +9,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from popscale import variables
+from popscale.cohort.genome import Genome
 from popscale.cohort.packing import as_pairs
 from popscale.engine.spill import roomy_zeros
 from popscale.io.evidence import certain_likelihoods
 from popscale.io.lazy import as_lazy
 from popscale.kernels.haplotypes import WORD
 from popscale.kernels.likelihood import Floats
-from popscale.local.genome import Genome
 from popscale.local.imputing import WHOLE, Phased
 from popscale.variables import PADDING
 

@@ -1,14 +1,15 @@
 """How the sites are grouped: into windows for the first layer, cells for the second, and chunks for tasks."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from popscale.cohort.genome import Contig, Genome
 from popscale.kernels.likelihood import Doubles
 from popscale.kernels.linkage import Indices
-from popscale.local.genome import Contig, Genome
 
 #: Ancestry can change only between cells, which are the parts of this grid that hold a site.
 CELL_CM = 0.025
@@ -85,7 +86,7 @@ class Layout:
     def chunks(self, longest_cm: float = np.inf) -> list[Chunk]:
         """Cores meet between groups. With no `longest_cm`, each contig is one chunk."""
         chunks = []
-        for contig, (first, stop) in enumerate(zip(self.contig_cells, self.contig_cells[1:], strict=False)):
+        for contig, (first, stop) in enumerate(pairwise(self.contig_cells)):
             cm, groups = self.cm[self.cell_rows[first:stop]], self.cell_groups[first:stop]
             windows = np.ptp(np.searchsorted(self.window_rows, self.cell_rows[[first, stop]]))
             count = max(
@@ -93,7 +94,7 @@ class Layout:
             )
             cuts = np.searchsorted(cm, np.linspace(cm[0], cm[-1], int(np.ceil(max(count, 1))) + 1)[:-1])
             cuts = np.append(np.unique(np.searchsorted(groups, groups[cuts])), len(cm))
-            for start, end in zip(cuts, cuts[1:], strict=False):
+            for start, end in pairwise(cuts):
                 low, high = np.searchsorted(cm, (cm[start] - _MARGIN_CM, cm[end - 1] + _MARGIN_CM))
                 chunks.append(self._chunk(contig, slice(first + low, first + high), slice(first + start, first + end)))
         return chunks

@@ -9,14 +9,14 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from popscale import variables
+from popscale.cohort.genome import Genome
 from popscale.engine.executor import Executor, Resources
 from popscale.errors import some
-from popscale.io.lazy import as_lazy
-from popscale.local.genome import Genome
+from popscale.io.lazy import as_lazy, given_phase
 from popscale.local.haplotypes import Haplotypes, Source
 from popscale.local.layout import Layout
 from popscale.local.panel import Panel
-from popscale.local.phase import Phaser, given_phase
+from popscale.local.phase import Phaser
 from popscale.local.references import References
 
 log = logging.getLogger(__name__)

@@ -57,22 +57,26 @@ class Painting:
     lengths: Doubles
 
 
-def _allowed(chunk: Chunk, targets: People, columns: Indices, people: People, donors: Donors) -> tuple[Floats, Indices]:
+def _allowed(
+    chunk: Chunk, targets: People, columns: Indices, people: People, donors: Donors
+) -> tuple[NDArray[np.uint64], Indices]:
     """Whom each person may copy in each stretch: not themselves, nor an unlabelled relative, who would echo them."""
     stretches = (chunk.window_cm // _STRETCH_CM - chunk.window_cm[0] // _STRETCH_CM).astype(np.int64)
     opposites = opposite_homozygotes(targets.windows, people.windows, stretches)
     usual = np.quantile(opposites[:, :, :: -(-len(donors.columns) // 64)], 0.6, axis=2, keepdims=True)
     barred = (opposites <= _RELATED * usual) & (usual >= _LEAST_OPPOSITES) & ~donors.labelled
     barred |= (columns[:, None] == donors.columns)[:, None]
-    return (~barred).repeat(2, axis=2).astype(np.float32), stretches
+    flags = np.pad((~barred).repeat(2, axis=2), ((0, 0), (0, 0), (0, -2 * len(donors.columns) % 64)))
+    return np.packbits(flags, axis=2, bitorder="little").view(np.uint64), stretches
 
 
 def _evidence(chunk: Chunk, targets: People, columns: Indices, people: People, donors: Donors, power: float) -> Floats:
     """`[cells, 2, K, people]`, padded to whole vectors."""
     stays = (1 - _LEAST_JUMP) * np.exp(-_JUMPS_PER_CM * np.diff(chunk.window_cm, prepend=-np.inf, append=np.inf))
-    weights = donor_weights(people.windows, chunk.window_cells, donors.ancestry)
+    padded = np.pad(people.windows, ((0, 0), (0, 0), (0, -people.windows.shape[2] % 64)))
+    weights = donor_weights(padded, chunk.window_cells, donors.ancestry)
     allowed, stretches = _allowed(chunk, targets, columns, people, donors)
-    logs = np.log(copying_evidence(targets.windows, people.windows, weights, allowed, stretches, np.float32(1 - stays)))
+    logs = np.log(copying_evidence(targets.windows, padded, weights, allowed, stretches, np.float32(1 - stays)))
     if len(logs) > len(chunk.cell_cm):
         logs = np.add.reduceat(logs, np.flatnonzero(np.diff(chunk.window_cells, prepend=-1)))
     # Each window was predicted twice, from the left and from the right. The floor keeps products inside float32.

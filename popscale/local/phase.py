@@ -18,15 +18,15 @@ from dask.tokenize import tokenize
 from numpy.typing import NDArray
 
 from popscale import variables
+from popscale.cohort.genome import Genome, Maps, place
 from popscale.cohort.packing import as_pairs
 from popscale.defaults import RATE
 from popscale.engine.checkpoint import Checkpoints
 from popscale.engine.executor import Executor, Graph, Resources, open_executor
 from popscale.errors import InputError, require_seed
 from popscale.io.evidence import certain_likelihoods
-from popscale.io.lazy import add_tasks, as_lazy, slices
+from popscale.io.lazy import add_tasks, as_lazy, given_phase, slices
 from popscale.kernels.likelihood import Doubles
-from popscale.local.genome import Genome, Maps, place
 from popscale.local.imputing import Phased, impute
 from popscale.local.joining import Joined, Stretch
 from popscale.paths import Location
@@ -39,16 +39,6 @@ _MOST_SITES, _MARGIN_CM, _MARGIN_SITES = 8000, 1.0, (150, 800)
 # People are phased with those of their batch alone, which keeps the time linear and the memory bounded.
 _MOST_PEOPLE, _MOST_HELPERS = 2048, 100
 _BYTES_PER_TASK_CALL = 80
-
-
-def given_phase(ds: xr.Dataset) -> da.Array:
-    """With no record of phase, nothing counts as phased."""
-    calls = as_lazy(ds.call_genotype)
-    return (
-        as_lazy(ds.call_genotype_phased)
-        if "call_genotype_phased" in ds
-        else da.zeros(calls.shape[:2], chunks=calls.chunks[:2], dtype=bool)
-    )
 
 
 def _stretches(genome: Genome) -> Iterator[Stretch]:

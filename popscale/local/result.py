@@ -11,18 +11,18 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from popscale import variables
+from popscale.cohort.genome import Genome
 from popscale.engine.spill import roomy_zeros
 from popscale.io.lazy import chunk_shape
+from popscale.io.tracts import lazy_values, tract_runs
 from popscale.kernels.haplotypes import weighted_counts
 from popscale.kernels.likelihood import Doubles, Floats
 from popscale.kernels.linkage import Indices
 from popscale.kernels.tracts import CERTAIN
-from popscale.local.genome import Genome
 from popscale.local.haplotypes import Haplotypes, Job, People
 from popscale.local.layout import CELL_CM, Chunk, Layout
 from popscale.local.painting import Painting
 from popscale.local.panel import Panel
-from popscale.local.tracts import lazy_ancestry
 
 
 def _cell_starts(genome: Genome, layout: Layout) -> Indices:
@@ -109,7 +109,7 @@ def describe(
         sample_ancestry=_shares(lengths.sum(axis=0)),
         **tracts,
     )
-    return result.assign(variables.dataset(call_ancestry=lazy_ancestry(result)))
+    return result.assign(variables.dataset(call_ancestry=lazy_values(tract_runs(result), len(genome.cm), samples)))
 
 
 def _frequencies(ancestry: NDArray[np.uint8], chunk: Chunk, donors: People) -> Floats:

@@ -21,6 +21,7 @@ from popscale.local.similarity import clusters, gram, leading, standardised
 log = logging.getLogger(__name__)
 
 MOST_PEOPLE = 128
+_FEWEST_HAPLOTYPES = 6
 _STEP_CM, _REACH_CM, _VARIANCE_FLOOR = 0.5, 4.0, 0.02
 # A component is an ancestry's if this share of its eigenvalue is there in the next stretch too, beyond doubt.
 _STRETCH_STEPS, _MOST_COMPONENTS, _PERSISTENCE, _CERTAINTY, _MOST_STRETCHES = 6, 8, 0.1, 3.5, 200
@@ -54,6 +55,8 @@ def _persistence(chunk: Chunk, people: People) -> Doubles:
         for here, there in (sides, sides[::-1]):
             values, vectors = leading(here, _MOST_COMPONENTS)
             share = (vectors * (there @ vectors)).sum(axis=0) / np.maximum(values, 0.05 * values[0] + 1e-6)
+            # A few haplotypes with a recent ancestor in common last just as long.
+            share *= (vectors**4).sum(axis=0) < 1 / _FEWEST_HAPLOTYPES
             shares.append(np.pad(share, (0, _MOST_COMPONENTS - len(share))))
     return np.reshape(shares, (-1, _MOST_COMPONENTS))
 

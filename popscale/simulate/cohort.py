@@ -59,7 +59,7 @@ def _places(loci: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
     return contigs.astype(np.int32), (np.arange(loci) - np.searchsorted(contigs, contigs) + 1) * _SPACING
 
 
-def _names(prefix: str, count: int) -> NDArray[np.object_]:
+def numbered(prefix: str, count: int) -> NDArray[np.object_]:
     return np.array([f"{prefix}{index + 1}" for index in range(count)], object)
 
 
@@ -112,16 +112,16 @@ def simulate_cohort(
     snps = np.where(rng.random(variants) < rare, low, rng.uniform(0.05, 0.95, variants))
     frequencies = _drifted(np.append(snps, rng.uniform(0.02, 0.3, cnvs)), k, drift, rng)
 
-    contig_ids, (contigs, positions) = _names("", _CONTIGS), _places(variants)
+    contig_ids, (contigs, positions) = numbered("", _CONTIGS), _places(variants)
     ds = _lazy_draws(frequencies[:variants], proportions, missing, rng).assign(
         variables.dataset(
-            sample_id=_names("sample", samples),
-            sample_label=np.where(mixed, "admixed", _names("pop", k)[home]),
+            sample_id=numbered("sample", samples),
+            sample_label=np.where(mixed, "admixed", numbered("pop", k)[home]),
             contig_id=contig_ids,
             variant_contig=contigs,
             variant_position=positions,
             variant_length=np.ones(variants, np.int32),
-            variant_id=_names("snp", variants),
+            variant_id=numbered("snp", variants),
             variant_allele=np.tile(np.array(["A", "G"], object), (variants, 1)),
             true_sample_ancestry=proportions,
             true_variant_ancestry_frequency=frequencies[:variants],
@@ -131,7 +131,7 @@ def simulate_cohort(
         present = _lazy_draws(frequencies[variants:], proportions, missing, rng).call_genotype.data[..., 0]
         contigs, positions = _places(cnvs)
         deletions = variables.dataset(
-            cnv_id=_names("cnv", cnvs),
+            cnv_id=numbered("cnv", cnvs),
             cnv_contig=contig_ids[contigs],
             cnv_start=positions + 1_000,
             cnv_end=positions + 3_000,

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import xarray as xr
@@ -63,9 +64,7 @@ def _placed_contigs(ds: xr.Dataset) -> list[Contig]:
     variables.require(ds, "variant_contig", "variant_position", "contig_id")
     indices, positions, names = ds.variant_contig.values, ds.variant_position.values, ds.contig_id.values
     edges = np.flatnonzero(np.diff(indices, prepend=-1, append=-1))
-    runs = [
-        Contig(int(indices[a]), str(names[indices[a]]), slice(a, b)) for a, b in zip(edges, edges[1:], strict=False)
-    ]
+    runs = [Contig(int(indices[a]), str(names[indices[a]]), slice(a, b)) for a, b in pairwise(edges)]
     placed = [run for run in runs if plain_name(run.name) not in ("0", "un", "") and positions[run.variants].max() > 0]
     if not placed:
         raise InputError(f"The markers have no chromosome and position, so no haplotype can be followed. {_USE_FIT}.")

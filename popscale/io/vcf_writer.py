@@ -1,0 +1,107 @@
+"""Writing calls as bgzipped VCF."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from upath import UPath
+
+from popscale import variables
+from popscale.io import bgzf
+from popscale.io.lazy import as_lazy, encoded_rows, given_phase
+from popscale.io.tables import digits, write_bytes
+from popscale.version import __version__
+
+
+class Field(NamedTuple):
+    """A FORMAT field of whole numbers, `[variants, samples, values]`."""
+
+    values: da.Array
+    number: str
+    description: str
+
+
+def alt_alleles(alleles: NDArray[Any]) -> NDArray[np.object_]:
+    """As VCF's ALT column."""
+    alt = np.full(len(alleles), "", object)
+    for column in alleles.astype(object).T[1:]:
+        alt = np.where((alt == "") | (column == ""), alt + column, alt + "," + column)
+    return np.where(alt == "", ".", alt)
+
+
+def _records(
+    calls: NDArray[Any], sites: NDArray[np.object_], phased: NDArray[np.bool_], *fields: NDArray[Any]
+) -> bytes:
+    def mark(character: Any) -> NDArray[np.uint8]:
+        return np.broadcast_to(np.uint8(character), phased.shape)[..., None]
+
+    cells = [mark(ord("\t")), digits(calls[..., 0])]
+    if calls.shape[2] > 1:
+        cells += [
+            mark(np.where(calls[..., 1] == variables.PADDING, 0, np.where(phased, ord("|"), ord("/")))),
+            digits(calls[..., 1]),
+        ]
+    for values in fields:
+        for index in range(values.shape[2]):
+            cells += [mark(ord("," if index else ":")), digits(np.maximum(values[..., index], -1))]
+    lines = np.concatenate(cells, axis=2)
+    text = b"".join(site.encode() + line.tobytes() + b"\n" for site, line in zip(sites, lines, strict=True))
+    return bgzf.compress(text.replace(b"\0", b"") if not lines.all() else text)
+
+
+def _sites(ds: xr.Dataset, layout: str) -> NDArray[np.object_]:
+    alleles, count = ds.variant_allele.values, ds.sizes["variants"]
+    names = ds.variant_id.values if "variant_id" in ds else ["."] * count
+    columns = (
+        ds.contig_id.values[ds.variant_contig.values],
+        ds.variant_position.values.tolist(),
+        names,
+        alleles[:, 0],
+        alt_alleles(alleles),
+    )
+    return np.array(
+        ["{}\t{}\t{}\t{}\t{}\t.\t.\t.\t".format(*site) + layout for site in zip(*columns, strict=True)], object
+    )
+
+
+def _parts(ds: xr.Dataset, fields: Mapping[str, Field], notes: Sequence[str]) -> Iterator[bytes]:
+    formats = {"GT": ("1", "String", "Genotype")} | {
+        name: (field.number, "Integer", field.description) for name, field in fields.items()
+    }
+    header = [
+        *("##fileformat=VCFv4.2", f"##source=popscale-{__version__}", *notes),
+        *(f"##contig=<ID={name}>" for name in ds.contig_id.values),
+        *('##FORMAT=<ID={},Number={},Type={},Description="{}">'.format(name, *rest) for name, rest in formats.items()),
+        "\t".join(
+            [
+                "#CHROM",
+                "POS",
+                "ID",
+                "REF",
+                "ALT",
+                "QUAL",
+                "FILTER",
+                "INFO",
+                "FORMAT",
+                *(" ".join(name.split()) for name in ds.sample_id.values),
+            ]
+        ),
+    ]
+    yield bgzf.compress("\n".join([*header, ""]).encode())
+    calls = as_lazy(ds.call_genotype)
+    sites = da.from_array(_sites(ds, ":".join(formats)), calls.chunks[:1], name=False)
+    yield from encoded_rows(_records, calls, sites, given_phase(ds), *(field.values for field in fields.values()))
+    yield bgzf.END
+
+
+def write_vcf(
+    ds: xr.Dataset, path: UPath, fields: Mapping[str, Field] | None = None, notes: Sequence[str] = ()
+) -> None:
+    """By default with GT, and AD if the dataset has it. `notes` are more lines for the header."""
+    variables.require(ds, "call_genotype", "sample_id", "variant_allele", "variant_position")
+    if fields is None:
+        fields = {"AD": Field(as_lazy(ds.call_AD), "R", "Reads of each allele")} if "call_AD" in ds else {}
+    write_bytes(path, _parts(ds, fields, notes))

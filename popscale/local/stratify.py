@@ -1,0 +1,145 @@
+"""How many populations there are, and who belongs to which."""
+
+import logging
+
+import numpy as np
+import xarray as xr
+
+from popscale import progress, variables
+from popscale.cohort.calls import LOCI, SAMPLES
+from popscale.cohort.components import centred_coding, scaling
+from popscale.cohort.genome import Maps, place
+from popscale.cohort.load import Cohort, load_cohort
+from popscale.defaults import MOST_LOCAL_ANCESTRIES, RATE
+from popscale.engine.executor import Resources, open_executor
+from popscale.errors import InputError, require_between, require_seed
+from popscale.kernels.likelihood import Doubles, Floats
+from popscale.kernels.linkage import Indices
+from popscale.local.similarity import clusters, leading, squared_distances
+from popscale.paths import Location
+from popscale.version import __version__
+
+log = logging.getLogger(__name__)
+
+_FOLDS, _LEAST_SNPS, _MOST_PEOPLE, _COLUMNS = 4, 200, 400, 40
+# A component is real if the folds that did not shape it show this share of it, by so many standard errors.
+_PERSISTENCE, _CERTAINTY = 0.25, 5.0
+# Rare alleles are the youngest, and so say most about close populations.
+_VARIANCE_FLOOR = 0.001
+# Fewer people than this, however alike, are relatives rather than a population.
+_SMALLEST = 5
+_MOST_CLUSTERED = 5000
+
+
+def _folds(cm: Doubles) -> Indices:
+    """Runs of SNPs that are about even in both their number and their cM."""
+    steps = np.nan_to_num(np.diff(cm, prepend=cm[0])).clip(0, 1)
+    along = np.linspace(0, 1, len(cm), endpoint=False) + steps.cumsum() / (steps.sum() + 1e-6)
+    return (along / (along[-1] + 1e-9) * _FOLDS).astype(int)
+
+
+def _similarities(cohort: Cohort, folds: Indices, chosen: Indices) -> Floats:
+    """`[folds, everyone, chosen]`: the covariance of standardised genotypes."""
+    calls, coding, weights = cohort.calls, centred_coding(cohort), scaling(cohort, _VARIANCE_FLOOR) / len(folds)
+    parts = []
+    with progress.step("Comparing people", "parts", -(-len(chosen) // _COLUMNS)) as advance:
+        for some in np.split(chosen, range(_COLUMNS, len(chosen), _COLUMNS)):
+            genotypes = calls.product(LOCI, coding, np.arange(calls.samples)[:, None] == some)
+            parts.append(
+                [
+                    calls.product(SAMPLES, coding, genotypes * (weights * (folds == fold))[:, None])
+                    for fold in range(_FOLDS)
+                ]
+            )
+            advance("")
+    return np.concatenate(parts, axis=2)
+
+
+def _without_relatives(similarities: Floats, chosen: Indices) -> Floats:
+    """Cap each person's likeness to anyone, themselves included, at what they have to a small population."""
+    rank = min(_SMALLEST, len(chosen))
+    caps = np.partition(similarities, -rank, axis=2)[:, :, -rank]
+    capped = np.minimum(similarities, np.minimum(caps[:, :, None], caps[:, None, chosen]))
+    return capped - capped.mean(axis=2, keepdims=True)
+
+
+def _count(folds: Floats) -> int:
+    """LD makes components too, but only in the fold where it lies."""
+    count = folds.shape[1]
+    most = int(np.clip(count // _SMALLEST, 1, MOST_LOCAL_ANCESTRIES - 1))
+    folds = (folds - folds.mean(axis=1, keepdims=True)) * (1 - np.eye(count, dtype=np.float32))
+    shown, trained = np.zeros((2, most))
+    for held_out in folds:
+        values, vectors = leading((folds.sum(axis=0) - held_out) / (_FOLDS - 1), most)
+        shown, trained = shown + (vectors * (held_out @ vectors)).sum(axis=0), trained + values
+    # Each pair of folds is compared twice, and each pair of people too.
+    error = 2 * np.sqrt(_FOLDS * folds.var(axis=0, ddof=1).mean())
+    return 1 + int(np.append(shown > np.maximum(_CERTAINTY * error, _PERSISTENCE * trained), False).argmin())
+
+
+def _memberships(points: Doubles, k: int, rng: np.random.Generator) -> Doubles:
+    """From Gaussians of one size, centred by k-means, with the largest population first."""
+    some = rng.permutation(points)[:_MOST_CLUSTERED]
+    members = np.eye(k)[clusters(some, k, rng)]
+    sizes = members.sum(axis=0)
+    distances = squared_distances(points, members.T @ some / np.maximum(sizes, 1)[:, None])
+    nearest = distances.min(axis=1, keepdims=True)
+    odds = sizes * np.exp((nearest - distances) * points.shape[1] / (2 * nearest.mean() + 1e-30))
+    return (odds / odds.sum(axis=1, keepdims=True))[:, np.argsort(-sizes, kind="stable")]
+
+
+def stratify(
+    ds: xr.Dataset,
+    *,
+    k: int | None = None,
+    map: Maps = None,
+    rate: float = RATE,
+    seed: int = 0,
+    threads: int | None = None,
+    memory: int | str | None = None,
+    work_dir: Location | None = None,
+    merge: bool = True,
+) -> xr.Dataset:
+    """Find the populations in a cohort of unadmixed people, from dense linked SNPs, phased or not.
+
+    `sample_population` is each person's, and `sample_ancestry` their probabilities. `k` fixes the number of
+    populations. The other parameters are as for `local_ancestry`.
+    """
+    variables.require(ds, "sample_id", "call_genotype")
+    genome, resources, rng = (
+        place(ds, map, rate),
+        Resources(threads, memory, work_dir),
+        np.random.default_rng(require_seed(seed)),
+    )
+    with open_executor(
+        resources, 16 * _FOLDS * _MOST_PEOPLE * ds.sizes["samples"] + 16 * _COLUMNS * ds.sizes["variants"]
+    ) as executor:
+        cohort = load_cohort(ds.drop_dims("cnvs", errors="ignore"), executor)
+        people = int(cohort.called.sum())
+        if k is not None:
+            require_between("-k", k, 1, min(people, MOST_LOCAL_ANCESTRIES))
+        elif cohort.calls.loci < _LEAST_SNPS:
+            raise InputError(
+                f"{cohort.calls.loci} SNPs cannot show how many populations there are. Give {_LEAST_SNPS} or more, or -k."
+            )
+        chosen = np.sort(rng.permutation(np.flatnonzero(cohort.called))[:_MOST_PEOPLE])
+        similarities = _without_relatives(
+            _similarities(cohort, _folds(genome.cm[cohort.used["variant"]]), chosen), chosen
+        )
+
+    count, total = k or _count(similarities[:, chosen]), similarities.sum(axis=0)
+    log.info("Populations: %d", count)
+    values, vectors = leading(total[chosen] - total[chosen].mean(axis=0), max(2, count - 1))
+    points, chances = total @ vectors / np.sqrt(values.clip(1e-9), dtype=float), np.full((len(total), count), np.nan)
+    chances[cohort.called] = _memberships(points[cohort.called, : max(1, count - 1)], count, rng)
+    found = variables.dataset(
+        ancestry_id=np.array([f"P{number + 1}" for number in range(count)], object),
+        sample_population=np.where(cohort.called, chances.argmax(axis=1), variables.MISSING),
+        sample_ancestry=chances,
+        sample_component=np.where(cohort.called[:, None], points, np.nan),
+    )
+    return (
+        variables.carried_over(ds, merge)
+        .assign(found)
+        .assign_attrs(popscale_version=__version__, settings={"seed": seed, "k": k})
+    )

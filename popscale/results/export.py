@@ -1,0 +1,120 @@
+"""A stored result in another program's layout."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from upath import UPath
+
+from popscale import variables
+from popscale.defaults import EXPORTS
+from popscale.errors import InputError, OptionError
+from popscale.io.models import open_result, open_results
+from popscale.io.read import stem_of
+from popscale.io.staging import staged
+from popscale.io.tables import as_text, fixed_point, write_bytes
+from popscale.io.vcf_writer import write_vcf
+from popscale.paths import Location, locate
+from popscale.results import rfmix
+
+
+def write_pong(results: dict[int, xr.Dataset], folder: UPath, stem: str) -> None:
+    """Every run's Q, pong's map of those files, and each sample's population if there are labels."""
+    lines = []
+    for k, result in results.items():
+        variables.require(result, "sample_ancestry", source="The result")
+        runs = (
+            result.sample_ancestry.values[None]
+            if "chain" in result.dims
+            else result.get("run_sample_ancestry", result.sample_ancestry.expand_dims("runs")).values
+        )
+        for run, q in enumerate(runs, 1):
+            write_bytes(
+                folder / (name := "_".join(f"{stem}.K{k}.run{run}.Q".split())),
+                fixed_point(np.nan_to_num(q, nan=1 / k), " "),
+            )
+            lines.append(f"K{k}run{run}\t{k}\t{name}\n")
+    write_bytes(folder / "pong_filemap.txt", ["".join(lines).encode()])
+    if "sample_label" in result:
+        labels = (as_text("_".join(label.split())) or "unlabelled" for label in result.sample_label.values)
+        write_bytes(folder / "pong_ind2pop.txt", ["".join(f"{label}\n" for label in labels).encode()])
+
+
+def _with_genotypes(result: xr.Dataset, genotypes: xr.Dataset | None) -> xr.Dataset:
+    """The calls of the result's own samples and variants."""
+    if genotypes is None:
+        if "call_genotype" in result:
+            return result
+        raise OptionError("A result holds no genotypes. Give the files that were painted too, after its folder.")
+    if result.attrs.get("rephased") and not (genotypes.attrs.get("inputs") or [""])[0].endswith(".phased.vcf.gz"):
+        raise InputError("This run phased its input, and the ancestries follow that phase. Give its .phased.vcf.gz.")
+
+    def keys(ds: xr.Dataset) -> dict[str, pd.MultiIndex]:
+        sites = (
+            ds.contig_id.values[ds.variant_contig.values],
+            ds.variant_position.values,
+            *ds.variant_allele.values.T[:2],
+        )
+        tables = {
+            "samples": pd.DataFrame({"id": ds.sample_id.values}),
+            "variants": pd.DataFrame(dict(enumerate(sites))),
+        }
+        return {
+            dim: pd.MultiIndex.from_frame(table.assign(copy=table.groupby(list(table)).cumcount()))
+            for dim, table in tables.items()
+        }
+
+    ours, theirs = keys(result), keys(genotypes)
+    for dim in ours:
+        if ((places := theirs[dim].get_indexer(ours[dim])) < 0).any():
+            raise InputError(
+                f"The genotypes lack {(places < 0).sum():,} of the result's {dim}. Give the files that were painted."
+            )
+        genotypes = genotypes if ours[dim].equals(theirs[dim]) else genotypes.isel({dim: places})
+    return result.assign(genotypes[[name for name in ("call_genotype", "call_genotype_phased") if name in genotypes]])
+
+
+def export(
+    result: xr.Dataset | Location,
+    output: Location,
+    *,
+    format: str,
+    genotypes: xr.Dataset | None = None,
+    prefix: str | None = None,
+) -> None:
+    """Stream a result, or the one in a folder, into the folder `output`.
+
+    Parameters
+    ----------
+    format
+        `pong` for global ancestry. For local ancestry: `msp` or `fb` (RFMix's), `bed`, `flare` (a VCF with each
+        allele's ancestry), `corrected` (the same with phase switches undone), or `vcf` (the calls that match `msp`).
+    genotypes
+        For the three VCFs, the dataset that was painted, unless the result holds it.
+    """
+    if (format := format.lower()) not in EXPORTS:
+        raise OptionError(f"Cannot export as {format}. The formats are {', '.join(EXPORTS)}.")
+    ds = result if isinstance(result, xr.Dataset) else open_result(result)
+    stem = prefix or stem_of(ds)
+    if format != "pong":
+        variables.require(ds, "tract_ancestry", source="The result")
+    with staged(locate(output), replace=True) as folder:
+        match format:
+            case "pong":
+                write_pong(
+                    {ds.sizes["ancestries"]: ds} if isinstance(result, xr.Dataset) else open_results(result),
+                    folder,
+                    stem,
+                )
+            case "msp":
+                rfmix.write_msp(ds, folder)
+            case "fb":
+                rfmix.write_msp(ds, folder)
+                rfmix.write_fb(ds, folder)
+            case "bed":
+                rfmix.write_bed(ds, folder / f"{stem}.tracts.bed")
+            case "flare":
+                rfmix.write_flare(_with_genotypes(ds, genotypes), folder, stem)
+            case "corrected":
+                rfmix.write_corrected(_with_genotypes(ds, genotypes), folder / f"{stem}.corrected.anc.vcf.gz")
+            case "vcf":
+                write_vcf(_with_genotypes(ds, genotypes), folder / f"{stem}.matching.vcf.gz", {})
