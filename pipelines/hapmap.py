@@ -8,7 +8,7 @@ import argparse
 import xarray as xr
 
 import popscale
-from popscale.report.figures import bar_plot
+from popscale import bar_plot
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Local paths and fsspec URLs, as one type."""
 
 import os
+import re
 from typing import TypeAlias
 
 from upath import UPath
@@ -31,6 +32,12 @@ def existing_file(location: Location) -> UPath:
     if not path.is_file():
         raise InputError(f"{path} {'is a folder, not a file' if path.exists() else 'does not exist'}. Check the path.")
     return path
+
+
+def checked_prefix(prefix: str | None) -> str | None:
+    if prefix is not None and not re.fullmatch(r"[^/\\\0]{1,200}", prefix):
+        raise OptionError(f"--prefix {prefix!r} is not a file name. Give a name alone, and the folder with -o.")
+    return prefix
 
 
 def make_folder(folder: UPath) -> None:

@@ -1,10 +1,15 @@
 """Every variable that popscale reads or writes. Names follow VCF Zarr and sgkit where they have one."""
 
+from collections.abc import Mapping, Sequence
+from itertools import count, islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from popscale.errors import InputError
+from popscale.version import __version__
 
 #: In `call_genotype` and `cnv_copy_number`.
 MISSING = -1
@@ -28,6 +33,7 @@ COHORT_VARIABLES = {
     "sample_id": Variable(("samples",), _TEXT, "Sample name"),
     "sample_sex": Variable(("samples",), _WHOLE, "1 for male, 2 for female, anything else for unknown"),
     "sample_label": Variable(("samples",), _TEXT, "Group for plots, or empty"),
+    "sample_row": Variable(("samples",), _WHOLE, "Place in the input, before a selection"),
     "contig_id": Variable(("contigs",), _TEXT, "Contig name"),
     "filter_id": Variable(("filters",), _TEXT, "VCF filter name"),
     "variant_contig": Variable(("variants",), _WHOLE, "Index into contig_id"),
@@ -66,6 +72,9 @@ FIT_VARIABLES = {
     "cv_error": Variable((), _REAL, "Cross-validation error"),
     "variant_used": Variable(("variants",), _FLAG, "Whether the variant's contig was fitted"),
     "cnv_used": Variable(("cnvs",), _FLAG, "Whether the CNV's contig was fitted"),
+    "ancestry_is_family": Variable(("ancestries",), _FLAG, "Whether its few members are mostly close relatives"),
+    "checked_sample": Variable(("checked",), _WHOLE, "The samples of residual_correlation"),
+    "residual_correlation": Variable(("checked", "other_checked"), _REAL, "Near 0 if the model fits"),
     "run_log_likelihood": Variable(("runs",), _REAL, "Where each run ended"),
     "run_converged": Variable(("runs",), _FLAG, "Whether the run met the tolerance"),
     "run_reached_best": Variable(("runs",), _FLAG, "Whether the run ended level with the best"),
@@ -122,7 +131,23 @@ PHASE_VARIABLES = {
     "window_haplotype_state": Variable(("windows", *_CALLS[1:]), _WHOLE, "Rank of the haplotype by frequency"),
     "window_state_count": Variable(("windows",), _WHOLE, "Distinct haplotypes"),
 }
-RESULT_VARIABLES = FIT_VARIABLES | POSTERIOR_VARIABLES | LOCAL_VARIABLES | PHASE_VARIABLES
+#: The rows of `qc_count`.
+QC_KINDS = {"sample": "samples", "variant": "SNPs", "cnv": "CNVs"}
+QC_VARIABLES = {
+    **{
+        f"{kind}_qc_step": Variable((f"{kind}s",), _WHOLE, "0 if kept, or an index into qc_step_id")
+        for kind in QC_KINDS
+    },
+    "qc_step_id": Variable(("qc_steps",), _TEXT, "What a step sets aside"),
+    "qc_count": Variable(("qc_kinds", "qc_steps"), _WHOLE, "The samples, SNPs and CNVs at each step"),
+    "pair_sample": Variable(("pairs", "sides"), _WHOLE, "Two close relatives, as indices into samples"),
+    "pair_kinship": Variable(("pairs",), _REAL, "KING-robust kinship"),
+    "ld_r2": Variable(("ld_snps", "other_ld_snps"), _REAL, "Among some neighbouring SNPs, before pruning"),
+    "ld_d_prime": Variable(("ld_snps", "other_ld_snps"), _REAL, "Among the same SNPs"),
+    "sample_snp_component": Variable(("samples", "components"), _REAL, "Principal components of the SNPs"),
+    "sample_cnv_component": Variable(("samples", "components"), _REAL, "Principal components of the CNVs"),
+}
+RESULT_VARIABLES = QC_VARIABLES | FIT_VARIABLES | POSTERIOR_VARIABLES | LOCAL_VARIABLES | PHASE_VARIABLES
 VARIABLES = COHORT_VARIABLES | RESULT_VARIABLES
 
 #: What names the rows of a result, and so always goes with it.
@@ -137,10 +162,21 @@ def dataset(**arrays: Any) -> xr.Dataset:
     return xr.Dataset({name: (VARIABLES[name].dims, array) for name, array in arrays.items()})
 
 
-def carried_over(ds: xr.Dataset, merge: bool) -> xr.Dataset:
-    """What a result keeps of its input: all but earlier results, or only what names the rows."""
+def carried_over(ds: xr.Dataset, merge: bool, analysis: str, settings: Mapping[str, Any]) -> xr.Dataset:
+    """What a result keeps of its input, with its provenance: all but earlier results, or only what names the rows."""
     kept = ds if merge else ds[[name for name in ANNOTATIONS if name in ds]]
-    return kept.drop_vars(RESULT_VARIABLES, errors="ignore")
+    provenance = {"analysis": analysis, "popscale_version": __version__, "settings": dict(settings)}
+    return (
+        kept.drop_vars(RESULT_VARIABLES, errors="ignore")
+        .drop_attrs(deep=False)
+        .assign_attrs(inputs=ds.attrs.get("inputs", []), **provenance)
+    )
+
+
+def ancestry_names(known: Sequence[str], k: int) -> NDArray[np.object_]:
+    """Those that are known, and then numbered ones."""
+    fresh = (name for number in count(len(known) + 1) if (name := f"A{number}") not in known)
+    return np.array([*known, *islice(fresh, k - len(known))], object)
 
 
 def require(ds: xr.Dataset, *names: str, source: str = "The dataset") -> None:

@@ -7,6 +7,7 @@ Nesterov's momentum. If the last two lose likelihood, the next iteration falls b
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from popscale.admixture.ridge import best_mixing, into_box, into_simplex, mix
 from popscale.cohort.calls import LOCI, SAMPLES, Calls
@@ -56,10 +57,10 @@ def _with_momentum(point: Floats, before: Floats, weight: float) -> Floats:
     return point + (weight * (point - before)).clip(-_FURTHEST * point, _FURTHEST * (1 - point))
 
 
-def _iterate(state: Climb, calls: Calls, tolerance: float) -> Climb:
+def _iterate(state: Climb, calls: Calls, tolerance: float, pinned: NDArray[np.bool_] | None) -> Climb:
     loci = calls.newton(LOCI, state.next_f, state.next_q)
     f = loci.rows[:, VALUE].copy()
-    samples = calls.newton(SAMPLES, state.next_q, f)
+    samples = calls.newton(SAMPLES, state.next_q, f, pinned)
     gain = samples.log_likelihood - state.log_likelihood
     if state.daring and not gain > -tolerance:
         trace = np.append(state.trace, state.log_likelihood)
@@ -67,7 +68,8 @@ def _iterate(state: Climb, calls: Calls, tolerance: float) -> Climb:
             state, trace=trace, next_q=state.safe_q, next_f=state.f, daring=False, streak=0, trust=state.trust / 2
         )
 
-    mixing, ridge_gain = best_mixing(samples.rows, loci.rows)
+    # Samples of known ancestry leave no ridge.
+    mixing, ridge_gain = best_mixing(samples.rows, loci.rows) if pinned is None else (np.eye(f.shape[1]), 0.0)
     move = mixing - np.eye(len(mixing))
     trust = 0.6 * state.trust if np.vdot(move, state.move) < 0 else min(_MOST_TRUST, 1.2 * state.trust)
     base_q, base_f = mix(samples.rows, loci.rows, np.eye(len(mixing)) + trust * move)
@@ -92,9 +94,11 @@ def _iterate(state: Climb, calls: Calls, tolerance: float) -> Climb:
     )
 
 
-def advance(state: Climb, calls: Calls, tolerance: float, most_iterations: int, to_beat: float) -> Climb:
+def advance(
+    state: Climb, calls: Calls, tolerance: float, most_iterations: int, to_beat: float, pinned: NDArray[np.bool_] | None
+) -> Climb:
     """One iteration. The climb is done when it converges, runs out of iterations, or cannot reach `to_beat`."""
-    state = _iterate(state, calls, tolerance)
+    state = _iterate(state, calls, tolerance, pinned)
     recent = state.trace[-4:]
     hopeless = len(recent) == 4 and recent[-1] + _PATIENCE * np.diff(recent).mean() < to_beat
     return replace(state, done=bool(state.converged or hopeless or len(state.trace) >= most_iterations))

@@ -1,23 +1,26 @@
 """The maximum-likelihood fit."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import xarray as xr
 
 from popscale import variables
 from popscale.admixture.choice import bic, cross_validation_error
-from popscale.admixture.job import Ks, for_each_k
+from popscale.admixture.job import Job, Ks
 from popscale.admixture.result import describe
 from popscale.admixture.search import Run, Search, Settings
 from popscale.defaults import MAX_ITERATIONS
 from popscale.engine.executor import Resources
+from popscale.io.labels import Labels
 from popscale.paths import Location
+from popscale.qc_options import QcOptions
 
 
 def fit_one(search: Search, k: int, smaller: xr.Dataset | None) -> tuple[xr.Dataset, list[Run]]:
     """The result for one K, and where each run ended."""
-    best, runs = search.best_of_runs(k)
-    criteria = {"bic": bic(search.cohort, best)}
+    best, runs, scores = search.best_of_runs(k)
+    criteria: dict[str, Any] = {"bic": bic(search.cohort, best), "sample_component": scores}
     if search.settings.cv:
         criteria["cv_error"] = cross_validation_error(search, best, search.settings.cv)
     return describe(search, best, runs, smaller).assign(variables.dataset(**criteria)), runs
@@ -26,7 +29,9 @@ def fit_one(search: Search, k: int, smaller: xr.Dataset | None) -> tuple[xr.Data
 def fit(
     ds: xr.Dataset,
     *,
-    k: Ks,
+    k: Ks | None = None,
+    supervised: Labels = None,
+    qc: bool | QcOptions = False,
     cv: bool | int = False,
     runs: int | None = None,
     seed: int = 0,
@@ -50,6 +55,11 @@ def fit(
         Has `call_genotype`, `cnv_copy_number` or both, as from `popscale.read`.
     k
         The number of ancestries, from 1 to 64, or several: `range(2, 9)`, `[3, 5]` or `"2-8"`.
+    supervised
+        Some samples' ancestries, as a label table, an ADMIXTURE `.pop` file or a mapping from ids. Those samples are
+        fixed, the ancestries take their names, and K is by default their number.
+    qc
+        Whether to run quality control first, or its options. Close relatives are then projected, not fitted.
     cv
         Whether to cross-validate, or in how many folds (5 if `True`). Over several K, the one with the
         lowest `cv_error` becomes the attribute `recommended_k`.
@@ -74,5 +84,5 @@ def fit(
     """
     settings = Settings.checked(seed, runs, max_iterations, cv)
     contigs = {"include": include, "autosomes": autosomes, "sex_linked": sex_linked}
-    resources = Resources(threads, memory, work_dir)
-    return for_each_k(ds, k, lambda *job: fit_one(*job)[0], settings, contigs, resources, merge)
+    job = Job(ds, settings, contigs, Resources(threads, memory, work_dir), qc, merge, supervised)
+    return job.for_each_k("fit", k, lambda *each: fit_one(*each)[0])

@@ -4,11 +4,17 @@ import logging
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import SupportsIndex
 
+import numpy as np
 import xarray as xr
+from dask.tokenize import tokenize
+from numpy.typing import NDArray
 
 from popscale import variables
+from popscale.admixture import checks
+from popscale.admixture.projection import project_cohort
 from popscale.admixture.result import as_tree
 from popscale.admixture.search import Search, Settings
 from popscale.cohort.components import bytes_per_sample
@@ -17,7 +23,10 @@ from popscale.defaults import LARGEST_K
 from popscale.engine.checkpoint import Checkpoints
 from popscale.engine.executor import Resources, open_executor
 from popscale.errors import OptionError
-from popscale.version import __version__
+from popscale.io.labels import Labels, known_ancestries
+from popscale.kernels.likelihood import Floats
+from popscale.qc_options import QcOptions
+from popscale.quality.control import control, recorded
 
 log = logging.getLogger(__name__)
 
@@ -53,44 +62,104 @@ def _refuse_too_many(k: int, samples: int) -> None:
         raise OptionError(f"Cannot fit K = {k} to {samples:,} samples with calls. Give a K of {samples:,} or less.")
 
 
-def for_each_k(
-    ds: xr.Dataset,
-    k: Ks,
-    method: Method,
-    settings: Settings,
-    contigs: Mapping[str, str | Iterable[str]],
-    resources: Resources,
-    merge: bool,
-    more_bytes: Callable[[list[int]], int] = lambda ks: 0,
-    prepare: Callable[[Cohort], Cohort] = lambda cohort: cohort,
-) -> xr.Dataset | xr.DataTree:
-    """`more_bytes` tells what the method needs beyond the memory of a fit, and `prepare` may drop loci."""
-    ks = parse_ks(k)
-    variables.require(ds, "sample_id")
-    _refuse_too_many(ks[-1], ds.sizes["samples"])
-    rows = sum(ds.sizes.get(dim, 0) for dim in ("samples", "variants", "cnvs"))
-    working = max(rows * _BYTES_PER_PARAMETER * ks[-1], ds.sizes["samples"] * bytes_per_sample(ks[-1]))
-    reserved = working + rows * (8 * sum(ks) + _BYTES_PER_ROW) + more_bytes(ks)
+def _rows(cohort: Cohort, result: xr.Dataset) -> Floats:
+    """The result's frequencies for each row of the calls."""
+    parts = [result[f"{kind}_ancestry_frequency"].values[used] for kind, used in cohort.used.items()]
+    return np.nan_to_num(np.vstack(parts), nan=0.5).astype(np.float32)
 
-    results: dict[int, xr.Dataset] = {}
-    with open_executor(resources, reserved) as executor:
-        cohort = prepare(load_cohort(ds, executor, **contigs))
-        counts = (f"{used.sum():,} {'SNPs' if kind == 'variant' else 'CNVs'}" for kind, used in cohort.used.items())
-        log.info("Fitting %s samples at %s", f"{cohort.calls.samples:,}", " and ".join(counts))
-        _refuse_too_many(ks[-1], int(cohort.called.sum()))
-        checkpoints = Checkpoints(resources.folder, lambda: f"{settings} {cohort.calls.digest()}")
-        with checkpoints.saving_at_exit():
-            for each in ks:
-                smaller = results[max(results)] if results else None
-                results[each] = method(Search(cohort, settings, checkpoints), each, smaller)
 
-    recommended = min(ks, key=lambda each: float(results[each].cv_error)) if settings.cv and len(ks) > 1 else None
-    if recommended:
-        log.info("Cross-validation recommends K=%d", recommended)
-    shared = variables.carried_over(ds, merge).assign_attrs(
-        popscale_version=__version__,
-        settings=vars(settings),
-        left_out_contigs=cohort.left_out,
-        recommended_k=recommended,
+def _with_relatives(result: xr.Dataset, cohort: Cohort, related: NDArray[np.bool_], seed: int) -> xr.Dataset:
+    """Fill in those who were set aside. In a posterior their intervals are normal ones."""
+    q, errors = project_cohort(cohort.of_samples(related), _rows(cohort, result), seed)
+    found = {"": q, "_sd": errors, "_lower": (q - 1.96 * errors).clip(0), "_upper": (q + 1.96 * errors).clip(max=1)}
+    names = {name: values for part, values in found.items() if (name := f"sample_ancestry{part}") in result}
+    return result.assign(
+        variables.dataset(**{name: np.where(related[:, None], values, result[name]) for name, values in names.items()})
     )
-    return shared.assign(results[ks[0]]) if str(k).strip().isdecimal() else as_tree(shared, results)
+
+
+@dataclass(frozen=True)
+class Job:
+    ds: xr.Dataset
+    settings: Settings
+    contigs: Mapping[str, str | Iterable[str]]
+    resources: Resources
+    qc: bool | QcOptions
+    merge: bool
+    supervised: Labels = None
+
+    def _reserved(self, ks: list[int]) -> int:
+        rows = sum(self.ds.sizes.get(dim, 0) for dim in ("samples", "variants", "cnvs"))
+        working = max(rows * _BYTES_PER_PARAMETER * ks[-1], self.ds.sizes["samples"] * bytes_per_sample(ks[-1]))
+        return working + rows * (8 * sum(ks) + _BYTES_PER_ROW)
+
+    def _checked(self, search: Search, result: xr.Dataset) -> xr.Dataset:
+        cohort, q = search.cohort, result.sample_ancestry.values
+        is_family = checks.families(self.ds, cohort, q, result.ancestry_id.values)
+        return result.assign(
+            {
+                **checks.residuals(self.ds, cohort, q, _rows(cohort, result)),
+                **variables.dataset(ancestry_is_family=is_family),
+            }
+        )
+
+    def for_each_k(
+        self,
+        analysis: str,
+        k: Ks | None,
+        method: Method,
+        more_bytes: Callable[[list[int]], int] = lambda ks: 0,
+        prepare: Callable[[Cohort], Cohort] | None = None,
+    ) -> xr.Dataset | xr.DataTree:
+        """`more_bytes` tells what the method needs beyond the memory of a fit, and `prepare` may drop loci."""
+        ds, settings, options = self.ds, self.settings, QcOptions() if self.qc is True else self.qc
+        variables.require(ds, "sample_id")
+        known, names = (None, []) if self.supervised is None else known_ancestries(self.supervised, ds)
+        if k is None and not names:
+            raise OptionError("There is no K. Give -k, or --supervised.")
+        ks = parse_ks(k := len(names) if k is None else k)
+        if ks[0] < len(names):
+            raise OptionError(
+                f"--supervised names {len(names)} ancestries, so K cannot be {ks[0]}. Raise -k, or leave it out."
+            )
+        _refuse_too_many(ks[-1], ds.sizes["samples"])
+
+        results: dict[int, xr.Dataset] = {}
+        with open_executor(self.resources, self._reserved(ks) + more_bytes(ks)) as executor:
+            cohort, related, findings = (
+                load_cohort(ds, executor, **self.contigs),
+                np.zeros(ds.sizes["samples"], bool),
+                xr.Dataset(),
+            )
+            if options:
+                cohort, rows, related, findings = control(ds, cohort, options, settings.seed)
+                cohort = cohort.narrowed(rows)
+            cohort = prepare(cohort) if prepare else cohort
+            counts = (f"{used.sum():,} {variables.QC_KINDS[kind]}" for kind, used in cohort.used.items())
+            log.info("Fitting %s samples at %s", f"{cohort.called.sum():,}", " and ".join(counts))
+            _refuse_too_many(ks[-1], int(cohort.called.sum()))
+            checkpoints = Checkpoints(
+                self.resources.folder, lambda: f"{settings} {tokenize(known)} {cohort.calls.digest()}"
+            )
+            search = Search(cohort, settings, checkpoints, known, tuple(names))
+            with checkpoints.saving_at_exit():
+                for each in ks:
+                    result = self._checked(search, method(search, each, results[max(results)] if results else None))
+                    result = result.drop_vars(list(findings), errors="ignore")
+                    results[each] = _with_relatives(result, cohort, related, settings.seed) if related.any() else result
+
+        recommended = min(ks, key=lambda each: float(results[each].cv_error)) if settings.cv and len(ks) > 1 else None
+        if recommended:
+            log.info("Cross-validation recommends K=%d", recommended)
+        contigs = {
+            name: str(chosen) if np.isscalar(chosen) else ",".join(map(str, chosen))
+            for name, chosen in self.contigs.items()
+        }
+        record = (
+            vars(settings)
+            | contigs
+            | {"supervised": bool(names), "qc": options and recorded(options), "likelihoods": cohort.calls.uncertain}
+        )
+        shared = variables.carried_over(ds, self.merge, analysis, record).assign(findings)
+        shared = shared.assign_attrs(left_out_contigs=cohort.left_out, recommended_k=recommended)
+        return shared.assign(results[ks[0]]) if str(k).strip().isdecimal() else as_tree(shared, results)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from popscale import variables
 from popscale.admixture.fit import fit_one
-from popscale.admixture.job import Ks, for_each_k
+from popscale.admixture.job import Job, Ks
 from popscale.admixture.sampling.estimates import summarise
 from popscale.admixture.sampling.linkage import inflation, thinned
 from popscale.admixture.sampling.moves import Model, locus_priors
@@ -19,6 +19,7 @@ from popscale.defaults import BURN_IN, CHAINS, MAX_ITERATIONS, MAX_SWEEPS, MOST_
 from popscale.engine.executor import Resources
 from popscale.errors import OptionError, require_between
 from popscale.paths import Location
+from popscale.qc_options import QcOptions
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,7 @@ def posterior(
     ds: xr.Dataset,
     *,
     k: Ks,
+    qc: bool | QcOptions = False,
     cv: bool | int = False,
     chains: int = CHAINS,
     burn_in: int = BURN_IN,
@@ -107,6 +109,7 @@ def posterior(
             "Raise it, or lower --burn-in or --draws."
         )
     contigs = {"include": include, "autosomes": autosomes, "sex_linked": sex_linked}
-    prepare = (lambda cohort: cohort) if assume_unlinked else thinned
-    method, resources = partial(_sample, settings), Resources(threads, memory, work_dir)
-    return for_each_k(ds, k, method, settings, contigs, resources, merge, partial(_memory, ds, settings), prepare)
+    job = Job(ds, settings, contigs, Resources(threads, memory, work_dir), qc, merge)
+    return job.for_each_k(
+        "posterior", k, partial(_sample, settings), partial(_memory, ds, settings), None if assume_unlinked else thinned
+    )

@@ -46,12 +46,13 @@ def describe(search: Search, best: Climb, runs: list[Run], smaller: xr.Dataset |
     """The result for one K, with its ancestries in the order of the fit for a `smaller` K."""
     cohort, called = search.cohort, search.cohort.called
     order = order_like(best.q[called], smaller.sample_ancestry.values[called] if smaller else None)
+    order = order if search.known is None else np.arange(len(order))
     q = _proportions(cohort, best.q[:, order])
     aligned = [run.q[:, order if run.q is best.q else order_like(run.q[called], q[called])] for run in runs]
     ends = np.array([run.trace[-1] for run in runs])
     longest = max(len(run.trace) for run in runs)
     return variables.dataset(
-        ancestry_id=np.array([f"A{index + 1}" for index in range(len(order))], object),
+        ancestry_id=variables.ancestry_names(search.names, len(order)),
         sample_ancestry=q,
         log_likelihood=best.log_likelihood,
         run_log_likelihood=ends,

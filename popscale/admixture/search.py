@@ -17,6 +17,7 @@ from popscale.defaults import FOLDS, MOST_CHAINS
 from popscale.engine.checkpoint import Checkpoints
 from popscale.errors import require_between, require_seed
 from popscale.kernels.likelihood import Doubles, Floats
+from popscale.kernels.linkage import Indices
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,9 @@ class Search:
     cohort: Cohort
     settings: Settings
     checkpoints: Checkpoints
+    #: In a supervised fit, each sample's ancestry or -1, and the ancestries' names.
+    known: Indices | None = None
+    names: tuple[str, ...] = ()
 
     @property
     def _genotypes(self) -> int:
@@ -75,17 +79,19 @@ class Search:
     ) -> Climb:
         """From `start()`, or from the checkpoint of this name."""
 
+        pinned = None if self.known is None else self.known >= 0
+
         def step(state: Climb) -> Climb:
-            state = advance(state, calls, _TOLERANCE * self.level, self.settings.max_iterations, to_beat)
+            state = advance(state, calls, _TOLERANCE * self.level, self.settings.max_iterations, to_beat, pinned)
             report(f"log-likelihood {state.log_likelihood:,.1f}")
             return state
 
         with progress.step(title, "iterations") as report:
             return self.checkpoints.iterate(name, Climb, lambda: Climb.starting_at(*start()), step)
 
-    def best_of_runs(self, k: int) -> tuple[Climb, list[Run]]:
-        """The best climb, and how each went."""
-        starts, asked = Starts(self.cohort, k, self.settings.seed, self.checkpoints), self.settings.runs
+    def best_of_runs(self, k: int) -> tuple[Climb, list[Run], Floats]:
+        """The best climb, how each went, and the principal components that they started from."""
+        starts, asked = Starts(self.cohort, k, self.settings.seed, self.checkpoints, self.known), self.settings.runs
         rivals = int(np.clip(_RIVAL_GENOTYPES / self._genotypes, _FEWEST_RIVAL_RUNS, _MOST_RIVAL_RUNS))
         count = asked or (rivals if starts.in_doubt else 1)
         best: Climb | None = None
@@ -106,4 +112,4 @@ class Search:
             log.warning(
                 "K=%d did not converge in %d iterations. Raise --max-iterations, or lower K", k, len(best.trace)
             )
-        return best, runs
+        return best, runs, starts.scores

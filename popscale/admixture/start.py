@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from popscale.admixture.ancestries import order_like
 from popscale.admixture.ridge import into_box, into_simplex
 from popscale.cohort.calls import LOCI
-from popscale.cohort.components import centred_coding, principal_components
+from popscale.cohort.components import SHOWN_COMPONENTS, as_scores, centred_coding, principal_components
 from popscale.cohort.load import Cohort
 from popscale.engine.checkpoint import Checkpoints
 from popscale.kernels.likelihood import Doubles, Floats
+from popscale.kernels.linkage import Indices
 
 # A component's likelihood follows its eigenvalue only to about this factor, so closer ones are rivals.
 _RIVALRY = 1.12
@@ -28,8 +30,10 @@ def _corners(points: Doubles) -> list[int]:
 class Starts:
     """The numbered starting points for one K."""
 
-    def __init__(self, cohort: Cohort, k: int, seed: int, checkpoints: Checkpoints) -> None:
-        self._cohort, self._k, self._seed = cohort, k, seed
+    def __init__(
+        self, cohort: Cohort, k: int, seed: int, checkpoints: Checkpoints, known: Indices | None = None
+    ) -> None:
+        self._cohort, self._k, self._seed, self._known = cohort, k, seed, known
         self._components, self._values = np.empty((cohort.calls.samples, 0)), np.empty(0)
         if k > 1:
             rng = np.random.default_rng([seed, k])
@@ -38,7 +42,20 @@ class Starts:
     @property
     def in_doubt(self) -> bool:
         """Whether the last component used has a rival, which may lead to another optimum."""
-        return len(self._values) >= self._k and self._values[self._k - 2] < _RIVALRY * self._values[self._k - 1]
+        return (
+            self._known is None
+            and len(self._values) >= self._k
+            and self._values[self._k - 2] < _RIVALRY * self._values[self._k - 1]
+        )
+
+    @property
+    def scores(self) -> Floats:
+        return as_scores(self._cohort, self._components, self._values, SHOWN_COMPONENTS)
+
+    def _pinned(self, q: Floats, known: Indices) -> Floats:
+        """Put the corners in the order of the known ancestries, and their samples in those corners."""
+        certain = np.eye(self._k)[known] * (known >= 0)[:, None]
+        return into_simplex(np.where(known[:, None] < 0, q[:, order_like(q, certain[:, : known.max() + 1])], certain))
 
     def _proportions(self, run: int) -> Floats:
         """Run 0 takes the leading components. Later ones shuffle rivals, and seek corners among some samples."""
@@ -54,6 +71,7 @@ class Starts:
     def point(self, run: int) -> tuple[Floats, Floats]:
         """Proportions, and the frequencies that fit them by least squares."""
         cohort, q = self._cohort, self._proportions(run)
+        q = q if self._known is None else self._pinned(q, self._known)
         design = q.astype(np.float64) * cohort.called[:, None]
         deviations = cohort.calls.product(LOCI, centred_coding(cohort), design @ np.linalg.pinv(design.T @ design))
         mean = cohort.frequency[:, None]

@@ -10,7 +10,7 @@ from popscale.cli.app import app
 
 def application() -> Typer:
     """With every command, which its module registers. Each loads the scientific libraries only when it runs."""
-    for group in ("global", "data"):
+    for group in ("global", "local", "data", "result", "simulate"):
         import_module(f"popscale.cli.{group}_commands")
     return app
 

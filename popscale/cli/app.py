@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from functools import wraps
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 from typer.core import TyperCommand
@@ -51,6 +51,15 @@ class _WithOptionalFolds(TyperCommand):
         return super().parse_args(ctx, filled)
 
 
+def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
+    """The API's own option classes give a placeholder and help as plain text, so that they need no Typer."""
+    kind, *notes = get_args(parameter.annotation)
+    annotation = (
+        Annotated[kind, typer.Option(metavar=notes[0], help=notes[1])] if len(notes) == 2 else parameter.annotation
+    )
+    return parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=annotation)
+
+
 def command(function: Callable[..., None]) -> None:
     """Register a command. A parameter that is a dataclass stands for a group of options, which are its fields."""
     parameters = inspect.signature(function).parameters
@@ -66,7 +75,7 @@ def command(function: Callable[..., None]) -> None:
         }
         function(**built, **options)
 
-    flat = [part for name, each in parameters.items() for part in members.get(name, {name: each}).values()]
-    vars(run)["__signature__"] = inspect.Signature([part.replace(kind=part.KEYWORD_ONLY) for part in flat])
+    flat = [_as_option(part) for name, each in parameters.items() for part in members.get(name, {name: each}).values()]
+    vars(run)["__signature__"] = inspect.Signature(flat)
     run.__annotations__ = {part.name: part.annotation for part in flat}
     app.command(cls=_WithOptionalFolds)(run)

@@ -1,26 +1,36 @@
 """The commands for global ancestry."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from popscale.cli.app import command
 from popscale.cli.options import Analysis, Contigs, Cv, Ks, Loci, option
 from popscale.defaults import BURN_IN, CHAINS, MAX_ITERATIONS, MAX_SWEEPS
+from popscale.qc_options import QcOptions
+
+Qc = Annotated[bool, option(None, "Run quality control first. Any of the options that follow implies it.", "--qc")]
+
+
+def _switches(cv: int | None, qc: bool, thresholds: QcOptions) -> dict[str, Any]:
+    return {"cv": False if cv is None else cv, "qc": thresholds if qc or thresholds != QcOptions() else False}
 
 
 @command
 def fit(
     *,
     source: Loci,
-    k: Ks,
+    k: Ks = None,
+    supervised: Annotated[str | None, option("FILE", "Known ancestries: ids and names, or a .pop file.")] = None,
     cv: Cv = None,
     runs: Annotated[int | None, option("N", "Starts to climb from. By default as the data need.")] = None,
     max_iterations: Annotated[int, option("N", "Where a run stops unconverged.")] = MAX_ITERATIONS,
+    qc: Qc = False,
+    thresholds: QcOptions,
     contigs: Contigs,
     analysis: Analysis,
 ) -> None:
     """Estimate global ancestry from SNPs, CNVs or both."""
-    folds = False if cv is None else cv
-    analysis.run("fit", source, k=k, cv=folds, runs=runs, max_iterations=max_iterations, **vars(contigs))
+    options = {"supervised": supervised, "runs": runs, "max_iterations": max_iterations}
+    analysis.run("fit", source, k=k, **options, **_switches(cv, qc, thresholds), **vars(contigs))
 
 
 @command
@@ -35,10 +45,25 @@ def posterior(
     thin: Annotated[int | None, option("N", "Sweeps for each draw. By default it grows until converged.")] = None,
     max_sweeps: Annotated[int, option("N", "Where a run stops unconverged.")] = MAX_SWEEPS,
     assume_unlinked: Annotated[bool, option(None, "Do not thin or widen for LD.", "--assume-unlinked")] = False,
+    qc: Qc = False,
+    thresholds: QcOptions,
     contigs: Contigs,
     analysis: Analysis,
 ) -> None:
     """Estimate global ancestry with 95% intervals, by sampling the posterior."""
     length = {"burn_in": burn_in, "draws": draws, "thin": thin, "max_sweeps": max_sweeps}
-    options = {"cv": False if cv is None else cv, "chains": chains, "assume_unlinked": assume_unlinked}
-    analysis.run("posterior", source, k=k, **options, **length, **vars(contigs))
+    options = {"chains": chains, "assume_unlinked": assume_unlinked}
+    analysis.run("posterior", source, k=k, **options, **length, **_switches(cv, qc, thresholds), **vars(contigs))
+
+
+@command
+def project(
+    *,
+    source: Loci,
+    model: Annotated[str, option("DIR|FILE.P", "A result of fit or posterior, or ADMIXTURE's frequencies.")],
+    k: Annotated[int | None, option("K", "Which of the model's. By default its main one.", "-k", "-K")] = None,
+    bim: Annotated[str | None, option("FILE", "The variants of a .P file. By default the .bim beside it.")] = None,
+    analysis: Analysis,
+) -> None:
+    """Estimate new people's ancestry, with standard errors, from a saved model."""
+    analysis.run("project", source, model=model, k=k, bim=bim)

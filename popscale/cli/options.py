@@ -10,16 +10,19 @@ from typer import Argument, Option
 
 import popscale
 from popscale.cli.session import session
+from popscale.defaults import RATE
 
 
 def option(metavar: str | None, help_text: str, *names: str) -> Any:
     return Option(*names, metavar=metavar, help=help_text)
 
 
-Ks = Annotated[str, option("K", "Ancestries, from 1 to 64: 5, a range 2-8, or a list 3,5.", "-k", "-K")]
+Ks = Annotated[str | None, option("K", "Ancestries, from 1 to 64: 5, a range 2-8, or a list 3,5.", "-k", "-K")]
 Cv = Annotated[int | None, option("[FOLDS]", "Choose K by cross-validation, in 5 folds by default.")]
 Folder = Annotated[str, option("DIR", "Folder or URL for the results.", "--output", "-o")]
-NewStore = Annotated[str, option("PATH", "A new Zarr store, or a PLINK fileset if it ends in .bed.", "--output", "-o")]
+NewStore = Annotated[
+    str, option("PATH", "A new Zarr store, or another format if it ends in .bed or .vcf.gz.", "--output", "-o")
+]
 Seed = Annotated[int, option("N", "The same seed gives the same result.")]
 
 
@@ -28,10 +31,21 @@ class Genotypes:
     inputs: Annotated[
         list[str] | None,
         Argument(
-            metavar="INPUT...", help="PLINK 1, VCF, BCF or VCF Zarr, as paths or URLs. Several are joined by sample id."
+            metavar="INPUT...", help="PLINK, VCF, BCF, BGEN, Beagle or VCF Zarr, as paths or URLs. Several are joined."
         ),
     ] = None
     labels: Annotated[str | None, option("FILE", "Sample ids and group names, for the plots.")] = None
+    ids: Annotated[str | None, option("FILE", "New names for the samples, one to a line in their order.")] = None
+    evidence: Annotated[str, option("KIND", "calls, PL, GL or AD. By default likelihoods, if calls are in doubt.")] = (
+        "auto"
+    )
+    keep: Annotated[str | None, option("FILE", "Only these samples.")] = None
+    remove: Annotated[str | None, option("FILE", "Not these samples.")] = None
+    extract: Annotated[str | None, option("FILE", "Only these variants.")] = None
+    exclude: Annotated[str | None, option("FILE", "Not these variants.")] = None
+    region: Annotated[
+        list[str] | None, option("REGION", "Only this one, as chr22 or 22:2000000-9000000. Repeat it.")
+    ] = None
 
     def read(self) -> Any:
         options = dict(vars(self))
@@ -40,7 +54,7 @@ class Genotypes:
 
 @dataclass
 class Loci(Genotypes):
-    cnv: Annotated[str | None, option("FILE", "Copy numbers: a row for each CNV, a column for each sample.")] = None
+    cnv: Annotated[str | None, option("FILE", "CNVs: a table of copy numbers, calls, segments or a VCF.")] = None
 
 
 @dataclass
@@ -48,6 +62,14 @@ class Contigs:
     include: Annotated[str, option("CONTIGS", "Sex-linked or mitochondrial contigs to use too, as X,MT or all.")] = ""
     autosomes: Annotated[str, option("CONTIGS", "Contigs to take as autosomes regardless, or all.")] = ""
     sex_linked: Annotated[str, option("CONTIGS", "Contigs to take as an X, whatever their names.")] = ""
+
+
+@dataclass
+class GeneticMap:
+    map: Annotated[
+        list[str] | None, option("FILE", "Genetic map: PLINK, HapMap, Eagle or SHAPEIT. Repeat it or use *.")
+    ] = None
+    rate: Annotated[float, option("X", "cM for each Mb where there is no map.")] = RATE
 
 
 @dataclass

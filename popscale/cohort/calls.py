@@ -6,17 +6,19 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from dask.tokenize import tokenize
 from numpy.typing import NDArray
 
-from popscale.cohort.packing import ONE_TRIAL, Block, Loci, add_packing, assemble
+from popscale.cohort.packing import ONE_TRIAL, Block, Loci, add_packing, assemble, rows_of
 from popscale.engine.executor import Executor, Graph
 from popscale.engine.grid import Sums
 from popscale.engine.matrix import COLUMNS, ROWS, BlockMatrix, Finish, Piece, Sweeps, Term
-from popscale.kernels.calls import TILE, Words
+from popscale.kernels.calls import HAS_ALT, HAS_REF, TILE, Words, count_genotypes
 from popscale.kernels.folds import keep_calls
+from popscale.kernels.langevin import simplex_errors
 from popscale.kernels.likelihood import Doubles, Floats, call_product, derivatives, from_tiles, gradients
 from popscale.kernels.linkage import Indices, add_lines
-from popscale.kernels.newton import newton_step
+from popscale.kernels.newton import VALUE, newton_step
 from popscale.kernels.uncertain import likeliest_calls
 
 LOCI, SAMPLES = ROWS, COLUMNS
@@ -32,7 +34,19 @@ def _gradients(by_sample: bool, block: Block, own: Floats, other: Floats) -> Sum
 
 def _newton(by_sample: bool, sums: Sums, own: Floats) -> Sums:
     steps, gains = newton_step(sums[0], own, by_sample)
-    return steps, np.array([[sums[1].sum(), gains.sum(dtype=np.float64)]])
+    return steps, gains[: len(own)], sums[1].sum(keepdims=True)
+
+
+def _hessians(sums: Floats, k: int) -> Floats:
+    """`[rows, K, K]` from rows of a gradient and a lower triangle."""
+    larger, smaller = np.maximum(*np.indices((k, k))), np.minimum(*np.indices((k, k)))
+    return sums[:, k + larger * (larger + 1) // 2 + smaller]
+
+
+def _newton_with_errors(sums: Sums, own: Floats) -> Sums:
+    return newton_step(sums[0], own, True)[0], simplex_errors(
+        np.ascontiguousarray(_hessians(from_tiles(sums[0], len(own)), own.shape[1]))
+    )
 
 
 def _product(by_sample: bool, block: Block, own: Floats, other: Floats) -> Sums:
@@ -51,11 +65,43 @@ def _single_trials(block: Block, own: Floats, other: Floats) -> Sums:
     return (np.bitwise_count(words[:, :, 0] | words[:, :, 1]).sum(axis=1, dtype=np.int64).ravel()[: len(own)],)
 
 
-def _masked(masks: Words, term: Term, block: Block, own: Floats, other: Floats) -> Sums:
-    place = block.first_locus, block.first_tile
-    return term(
-        Block(*place, {weight: keep_calls(words, masks, *place) for weight, words in block.layers.items()}), own, other
-    )
+#: Takes some of a block's calls as missing, given its words and its first locus and tile.
+Filter = Callable[[Words, int, int], Words]
+
+
+def _in_folds(masks: Words, words: Words, first_locus: int, first_tile: int) -> Words:
+    return keep_calls(words, masks, first_locus, first_tile)
+
+
+def _of_samples(flags: Words, words: Words, first_locus: int, first_tile: int) -> Words:
+    mine = flags[first_tile : first_tile + words.shape[1]]
+    if words.dtype == np.uint64:
+        return words & mine[:, None, None]
+    return words * np.unpackbits(mine.view(np.uint8), bitorder="little").reshape(-1, TILE, 1)
+
+
+def _filtered(filters: Sequence[Filter], block: Block) -> Block:
+    for each in filters:
+        place = block.first_locus, block.first_tile
+        block = Block(*place, {weight: each(words, *place) for weight, words in block.layers.items()})
+    return block
+
+
+def _filtered_term(filters: Sequence[Filter], term: Term, block: Block, own: Floats, other: Floats) -> Sums:
+    return term(_filtered(filters, block), own, other)
+
+
+def _counts(by_sample: bool, block: Block, own: Floats, other: Floats) -> Sums:
+    """Each call counts once, however many alleles it has."""
+    if by_sample:
+        coding, design = np.tile(np.float32([1, 1, 1, 0.5]), (len(other), 1)), other
+        return (
+            np.sum(
+                [from_tiles(call_product(words, True, coding, design), len(own)) for words in block.layers.values()],
+                axis=0,
+            ).astype(np.int64),
+        )
+    return (np.sum([count_genotypes(words)[: len(own)] for words in block.layers.values()], axis=0),)
 
 
 def _floats(values: NDArray[Any]) -> Floats:
@@ -81,14 +127,13 @@ class Slope(NamedTuple):
 class Passes:
     """What the model asks of the calls, whether they are spread out or lie in this task."""
 
-    def __init__(self, matrix: Sweeps) -> None:
-        self._matrix = matrix
-        self._masks: Words | None = None
+    def __init__(self, matrix: Sweeps, filters: tuple[Filter, ...] = ()) -> None:
+        self._matrix, self._filters = matrix, filters
 
     def _sweep(
         self, axis: int, term: Term, own: NDArray[Any], other: NDArray[Any], finish: Finish | None = None
     ) -> Sums:
-        term = term if self._masks is None else partial(_masked, self._masks, term)
+        term = partial(_filtered_term, self._filters, term) if self._filters else term
         return self._matrix.sweep(axis, term, _floats(own), _floats(other), finish)
 
     def slope(self, axis: int, own: NDArray[Any], other: NDArray[Any]) -> Slope:
@@ -98,27 +143,43 @@ class Passes:
     def curvature(self, axis: int, own: NDArray[Any], other: NDArray[Any]) -> tuple[Floats, Floats]:
         """Each row's gradient, and minus its Hessian as `[rows, K, K]`."""
         sums, k = self._sweep(axis, partial(_derivatives, axis == SAMPLES), own, other, _untile)[0], own.shape[1]
-        larger, smaller = np.maximum(*np.indices((k, k))), np.minimum(*np.indices((k, k)))
-        return sums[:, :k], sums[:, k + larger * (larger + 1) // 2 + smaller]
+        return sums[:, :k], _hessians(sums, k)
 
 
-def _with_passes(function: Callable[[Passes, Any], Any], matrix: Sweeps, item: Any) -> Any:
-    return function(Passes(matrix), item)
+def _with_passes(function: Callable[[Passes, Any], Any], filters: tuple[Filter, ...], matrix: Sweeps, item: Any) -> Any:
+    return function(Passes(matrix, filters), item)
 
 
-def _with_lines(rows: Indices, samples: int, function: Callable[[Words], Any], blocks: Iterator[Block]) -> Any:
-    distinct, places = np.unique(rows, return_inverse=True)
-    lines = np.zeros((len(distinct), 2, -(-samples // TILE)), np.uint64)
+class Lines(NamedTuple):
+    """`work` on some rows as `[rows, 2, words]`, of all samples or of some tiles of 64."""
+
+    rows: Indices
+    work: Callable[[Words], Any]
+    tiles: Indices | None = None
+
+
+def dosages(samples: Indices | slice, lines: Words) -> Floats:
+    """`[rows, samples]` counts of ALT, NaN where missing."""
+    if isinstance(samples, slice):
+        flags = np.unpackbits(lines.view(np.uint8), axis=2, bitorder="little")[..., samples]
+    else:
+        flags = lines.view(np.uint8)[..., samples // 8] >> (samples % 8).astype(np.uint8) & 1
+    return np.array([np.nan, 0, 2, 1], np.float32)[flags[:, HAS_REF] + 2 * flags[:, HAS_ALT]]
+
+
+def _with_lines(filters: Sequence[Filter], job: Lines, blocks: Iterator[Block]) -> Any:
+    assert job.tiles is not None
+    distinct, places = np.unique(job.rows, return_inverse=True)
+    lines = np.zeros((len(distinct), 2, len(job.tiles)), np.uint64)
     for block in blocks:
-        for words in block.layers.values():
+        for words in _filtered(filters, block).layers.values():
             part = slice(*np.searchsorted(distinct, (block.first_locus, block.first_locus + len(words) * TILE)))
+            first, stop = np.searchsorted(job.tiles, (block.first_tile, block.first_tile + words.shape[1]))
+            calls = words if words.dtype == np.uint64 else likeliest_calls(words)
             add_lines(
-                words if words.dtype == np.uint64 else likeliest_calls(words),
-                distinct[part] - block.first_locus,
-                lines[part],
-                block.first_tile,
+                calls, distinct[part] - block.first_locus, job.tiles[first:stop] - block.first_tile, lines[part], first
             )
-    return function(lines[places])
+    return job.work(lines[places])
 
 
 class Calls(Passes):
@@ -138,30 +199,71 @@ class Calls(Passes):
         nbytes = shape[0] * shape[1] * (16 if self.uncertain else 1) // 4
         super().__init__(BlockMatrix(executor, shape, nbytes, graph, pieces, assemble))
         self.loci, self.samples = shape
-        self.digest = self._matrix.digest
 
     def keeping(self, masks: Words) -> "Calls":
         """The same blocks, with the calls that `keep_calls` drops taken as missing."""
         view = copy.copy(self)
-        view._masks = masks
+        view._filters += (partial(_in_folds, masks),)
         return view
+
+    def of_samples(self, kept: NDArray[np.bool_]) -> "Calls":
+        """The same blocks, with the other samples' calls taken as missing."""
+        view = copy.copy(self)
+        view._filters += (
+            partial(_of_samples, np.packbits(np.pad(kept, (0, -len(kept) % TILE)), bitorder="little").view(np.uint64)),
+        )
+        return view
+
+    def of_everyone(self) -> "Calls":
+        view = copy.copy(self)
+        view._filters = ()
+        return view
+
+    def of_rows(self, rows: Indices) -> "Calls":
+        """New blocks, of some rows in rising order."""
+        view = copy.copy(self)
+        view._matrix, view.loci, view.prior = self._matrix.of_rows(rows, rows_of, assemble), len(rows), self.prior[rows]
+        return view
+
+    def digest(self) -> str:
+        return self._matrix.digest() + tokenize(self._filters)
 
     def map(self, function: Callable[[Passes, Any], Any], items: Sequence[Any]) -> list[Any]:
         """`function(passes, item)` for each item, side by side if the calls are few enough."""
-        return self._matrix.map(partial(_with_passes, function), items)
+        return self._matrix.map(partial(_with_passes, function, self._filters), items)
 
-    def map_lines(self, jobs: Sequence[tuple[Indices, Callable[[Words], Any]]]) -> list[Any]:
-        """Give each job's function its rows, as lines of all samples. A call of one allele reads as a homozygote."""
-        everyone = np.arange(0, self.samples, TILE)
+    def map_lines(self, jobs: Sequence[Lines]) -> list[Any]:
+        """A call of one allele reads as a homozygote."""
+        tiles = [np.arange(-(-self.samples // TILE)) if job.tiles is None else job.tiles for job in jobs]
+        work = (
+            partial(_with_lines, self._filters, job._replace(tiles=each)) for job, each in zip(jobs, tiles, strict=True)
+        )
         return self._matrix.map_parts(
-            [(rows, everyone, partial(_with_lines, rows, self.samples, work)) for rows, work in jobs]
+            [(job.rows, TILE * each, function) for job, each, function in zip(jobs, tiles, work, strict=True)]
         )
 
-    def newton(self, axis: int, own: Floats, other: Floats) -> Step:
-        """A Newton step for every locus's frequencies or every sample's proportions, the others held fixed."""
+    def counts(self, axis: int, rows: NDArray[np.bool_] | None = None) -> NDArray[np.int64]:
+        """For each locus, its REF, heterozygous and ALT calls. For each sample, its calls among some `rows`."""
+        own, other = (np.empty((count, 0)) for count in (self.loci, self.samples))
+        return self._sweep(
+            axis, partial(_counts, axis == SAMPLES), *((own, other) if rows is None else (other, rows[:, None]))
+        )[0]
+
+    def newton(self, axis: int, own: Floats, other: Floats, pinned: NDArray[np.bool_] | None = None) -> Step:
+        """A Newton step for every locus's frequencies or every sample's proportions, the others held fixed.
+
+        `pinned` rows stay as they are.
+        """
         term, finish = partial(_derivatives, axis == SAMPLES), partial(_newton, axis == SAMPLES)
-        rows, totals = self._sweep(axis, term, own, other, finish)
-        return Step(rows, *totals.sum(axis=0).tolist())
+        rows, gains, totals = self._sweep(axis, term, own, other, finish)
+        if pinned is not None:
+            rows[pinned, VALUE], gains[pinned] = own[pinned], 0
+        return Step(rows, float(totals.sum()), float(gains.sum(dtype=np.float64)))
+
+    def newton_with_errors(self, q: Floats, f: Floats) -> tuple[Floats, Floats]:
+        """The samples' Newton steps, and the standard errors that the same curvature gives."""
+        steps, errors = self._sweep(SAMPLES, partial(_derivatives, True), q, f, _newton_with_errors)
+        return steps, errors
 
     def product(self, axis: int, coding: NDArray[Any] | Sequence[float], design: NDArray[Any]) -> Floats:
         """For each row along `axis`, the coded calls times `design`.

@@ -11,6 +11,8 @@ from popscale.cohort.load import Cohort
 from popscale.engine.checkpoint import Checkpoints
 from popscale.kernels.likelihood import Doubles, Floats
 
+#: How many a result keeps.
+SHOWN_COMPONENTS = 4
 _SPARE_COMPONENTS = 6
 _ROUNDS, _PROBES = 5, 64
 # Added to each locus's variance, so that a few rare alleles cannot make a component.
@@ -85,3 +87,15 @@ def principal_components(
     kept = slice(None, -count - _SPARE_COMPONENTS - 1, -1)
     components = (space.images @ vectors[:, kept].astype(np.float32)).astype(np.float64)
     return components / np.maximum(np.linalg.norm(components, axis=0), 1e-30), np.maximum(values[kept], 1e-30)
+
+
+def as_scores(cohort: Cohort, components: Doubles, values: Doubles, count: int) -> Floats:
+    """The first `count`, scaled by their spread, with NaN for a sample or component that is not there."""
+    scores = np.full((len(components), count), np.nan, np.float32)
+    scores[cohort.called, : len(values)] = (components * np.sqrt(values / cohort.calls.loci))[cohort.called, :count]
+    return scores
+
+
+def leading_scores(cohort: Cohort, count: int, seed: int) -> Floats:
+    found = principal_components(cohort, count, np.random.default_rng(seed), Checkpoints(None, str), "")
+    return as_scores(cohort, *found, count)

@@ -34,13 +34,13 @@ class ContigRules:
     found: Mapping[str, int]
 
     @classmethod
-    def of(cls, contigs: Collection[str], **choices: str | Iterable[str]) -> "ContigRules":
+    def of(cls, contigs: Collection[str], strict: bool = True, **choices: str | Iterable[str]) -> "ContigRules":
         present = {plain_name(contig) for contig in contigs}
         names: dict[str, frozenset[str]] = dict.fromkeys(("include", "autosomes", "sex_linked"), frozenset())
         for option, chosen in choices.items():
             listed = str(chosen).split(",") if np.isscalar(chosen) else map(str, chosen)
             names[option] = frozenset(plain_name(name) for name in listed if name.strip())
-            if unknown := names[option] - present - {_ALL}:
+            if strict and (unknown := names[option] - present - {_ALL}):
                 flag = option.replace("_", "-")
                 raise OptionError(f"--{flag} names {some(sorted(unknown))}, but the contigs are {some(contigs, 30)}.")
         if {"ix", "xi"} <= present:  # Roman numerals, so X is the tenth.

@@ -2,9 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -20,6 +19,7 @@ from popscale.cohort.packing import Loci
 from popscale.engine.executor import Executor
 from popscale.errors import InputError, some
 from popscale.io.lazy import as_lazy
+from popscale.io.sites import plain_name
 from popscale.variables import FEMALE, MALE, MISSING, UNKNOWN_SEX
 
 log = logging.getLogger(__name__)
@@ -46,8 +46,17 @@ class Cohort:
     called: NDArray[np.bool_]
     #: For each row, a number for its contig, and its position or 0.
     places: NDArray[np.int64]
-    #: Packs the loci marked, for `narrowed`.
-    pack: Callable[[dict[str, NDArray[np.bool_]]], Calls]
+
+    @property
+    def snps(self) -> int:
+        return int(np.sum(self.used.get("variant", 0)))
+
+    @property
+    def minor_frequency(self) -> NDArray[np.float64]:
+        """From whole counts, so that a locus ties with its mirror image."""
+        trials = self.trials.astype(np.float64)
+        alts = np.rint(self.frequency * trials)
+        return np.minimum(alts, trials - alts) / np.maximum(trials, 1)
 
     def marks(self, rows: NDArray[np.integer]) -> dict[str, NDArray[np.bool_]]:
         """Some rows, in the form of `used`."""
@@ -57,12 +66,23 @@ class Cohort:
             used[used], chosen = np.split(chosen, [used.sum()])
         return marks
 
-    def narrowed(self, rows: NDArray[np.integer]) -> "Cohort":
-        """The cohort at only these rows, packed afresh. This one must not be used after."""
-        calls = self.pack(used := self.marks(rows))
-        calls.prior = self.calls.prior[rows]
-        tallies = {name: getattr(self, name)[rows] for name in ("trials", "frequency", "places")}
-        return replace(self, calls=calls, used=used, called=_called(calls), **tallies)
+    def narrowed(self, rows: NDArray[np.int64]) -> "Cohort":
+        """At only these rows, in rising order."""
+        if len(rows) == self.calls.loci:
+            return self
+        calls, tallies = (
+            self.calls.of_rows(rows),
+            {name: getattr(self, name)[rows] for name in ("trials", "frequency", "places")},
+        )
+        return replace(self, calls=calls, used=self.marks(rows), called=_called(calls), **tallies)
+
+    def of_samples(self, kept: NDArray[np.bool_], tally: bool = True) -> "Cohort":
+        """As if only these samples had calls, whichever were set aside before."""
+        calls = self.calls.of_everyone().of_samples(kept)
+        if not tally:
+            return replace(self, calls=calls, called=self.called & kept)
+        trials, frequency = _frequencies(calls)
+        return replace(self, calls=calls, trials=trials, frequency=frequency, called=_called(calls))
 
 
 def _sexes(ds: xr.Dataset) -> NDArray[np.int8]:
@@ -124,24 +144,34 @@ def _called(calls: Calls) -> NDArray[np.bool_]:
 
 
 def _places(ds: xr.Dataset, contigs: Contigs, used: Mapping[str, NDArray[np.bool_]]) -> NDArray[np.int64]:
-    places, first = [], 0
+    places, numbers = [], {"": 0, "0": 0}
     for kind, (index, names) in contigs.items():
         name = "variant_position" if kind == "variant" else "cnv_start"
-        positions = ds[name].values if name in ds else np.zeros(len(index))
-        places.append(np.column_stack([index.astype(np.int64) + first, positions.astype(np.int64)])[used[kind]])
-        first += len(names)
+        contig = np.array([numbers.setdefault(plain_name(each), len(numbers)) for each in names], np.int64)[index]
+        positions = ds[name].values.astype(np.int64).clip(0) * (contig > 0) if name in ds else 0 * contig
+        places.append(np.column_stack([contig, positions])[used[kind]])
     return np.vstack(places)
 
 
-def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[str]) -> Cohort:
-    """Pack the calls on the contigs that `choices` (see `ContigRules`) and the calls themselves allow."""
+def load_cohort(
+    ds: xr.Dataset,
+    executor: Executor,
+    wanted: Mapping[str, NDArray[np.bool_]] | None = None,
+    **choices: str | Iterable[str],
+) -> Cohort:
+    """Pack the calls on the contigs that `choices` (see `ContigRules`) and the calls themselves allow.
+
+    With `wanted`, which is like `Cohort.used`, only those loci are.
+    """
     contigs, sexes = _contigs(ds), _sexes(ds)
-    rules = ContigRules.of(dict.fromkeys(name for _, names in contigs.values() for name in names), **choices)
+    present = dict.fromkeys(name for _, names in contigs.values() for name in names)
+    rules = ContigRules.of(present, strict=wanted is None, **choices)
 
     def allowed(rules: ContigRules) -> dict[str, NDArray[np.bool_]]:
         used = {
             kind: np.array(list(map(rules.is_used, names)), bool)[index] for kind, (index, names) in contigs.items()
         }
+        used = {kind: marks & (wanted.get(kind, False) if wanted else True) for kind, marks in used.items()}
         if not any(map(np.any, used.values())):
             raise InputError("No locus lies on an autosome. To fit the other contigs, name them with --include.")
         return used
@@ -154,7 +184,7 @@ def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[st
     found: dict[str, int] = {}
     for kind, (index, names) in contigs.items():
         numbers = np.array([rules.undecided_number(name) for name in names])
-        if not numbers[index].any():
+        if not numbers[index[used[kind]]].any():
             continue
         if kind == "variant":
             numbering = sex.Numbering(index[used[kind]], numbers)
@@ -171,7 +201,7 @@ def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[st
         trials, frequency = _frequencies(calls)
 
     left_out: Counter[str] = Counter()
-    for kind, (index, names) in contigs.items():
+    for kind, (index, names) in contigs.items() if wanted is None else ():
         left_out.update({names[contig]: int(n) for contig, n in enumerate(np.bincount(index[~used[kind]])) if n})
     if left_out:
         counts = some((f"{name}: {count:,}" for name, count in left_out.items()), 10)
@@ -184,6 +214,4 @@ def load_cohort(ds: xr.Dataset, executor: Executor, **choices: str | Iterable[st
         log.warning(
             "Samples with no calls, and so no estimate: %d (%s)", (~called).sum(), some(ds.sample_id.values[~called])
         )
-    return Cohort(
-        calls, used, dict(left_out), trials, frequency, called, _places(ds, contigs, used), partial(pack, rules)
-    )
+    return Cohort(calls, used, dict(left_out), trials, frequency, called, _places(ds, contigs, used))

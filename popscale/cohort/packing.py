@@ -4,7 +4,7 @@ Every called allele is one Bernoulli trial. A call with one trial (a CNV, a male
 the log-likelihood of the matching homozygote, so it is packed as that, in a layer of half the weight.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -114,6 +114,25 @@ def add_packing(graph: Graph, source: Loci, sexes: NDArray[np.int8], first_locus
             work[row, column] = partial(_pack, used, source.haploid_sexes[loci], sexes[samples], *place)
             extents.append((rows, samples))
     return [Piece(key, *extent) for key, extent in zip(add_tasks(graph, work, calls), extents, strict=True)]
+
+
+def rows_of(rows: NDArray[np.int64], first_locus: int, blocks: Iterable[Block]) -> _Packed:
+    """Some rows of blocks that lie side by side, as a piece of another matrix."""
+    row = sorted(blocks, key=lambda block: block.first_tile)
+    tile, line = np.divmod(rows - row[0].first_locus, TILE)
+    layers = {}
+    for weight, like in {weight: words for block in row for weight, words in block.layers.items()}.items():
+        empty = [
+            np.zeros((len(rows), next(iter(block.layers.values())).shape[1], like.shape[2]), like.dtype)
+            for block in row
+        ]
+        layers[weight] = np.hstack(
+            [
+                block.layers[weight][tile, :, :, line] if weight in block.layers else none
+                for block, none in zip(row, empty, strict=True)
+            ]
+        )
+    return _Packed(first_locus, row[0].first_tile, layers)
 
 
 def overlap(first: int, count: int, wanted: range) -> tuple[slice, slice]:

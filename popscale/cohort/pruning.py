@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from popscale.cohort.calls import Lines
 from popscale.cohort.load import Cohort
 from popscale.kernels.calls import Words
 from popscale.kernels.linkage import Indices, prune, squared_correlations
@@ -40,7 +41,7 @@ def linked_pairs(
         part = slice(first, first + step)
         low, high = starts[part].min(), stops[part].max()
         work = partial(_linked, least, starts=starts[part] - low, stops=stops[part] - low)
-        jobs.append((np.concatenate([rows[part], others[low:high]]), work))
+        jobs.append(Lines(np.concatenate([rows[part], others[low:high]]), work))
         offsets.append((first, low))
     found = [
         np.array(pairs) + np.array(offset)[:, None]
@@ -49,15 +50,18 @@ def linked_pairs(
     return Pairs(*np.hstack([np.empty((2, 0), np.int64), *found]))
 
 
-def neighbours(cohort: Cohort, rows: Indices, window: int, least: float) -> Pairs:
-    """The linked pairs among `rows` that lie in one window of so many, on one contig."""
-    order = np.arange(len(rows))
-    contig_starts = np.maximum.accumulate(np.where(np.diff(cohort.places[rows, 0], prepend=-1), order, 0))
-    return linked_pairs(cohort, rows, rows, np.maximum(contig_starts, order - window + 1), order, least)
+def keys_of(cohort: Cohort, rows: Indices) -> Indices:
+    """Places as single numbers, with contigs further apart than any distance asked about."""
+    return cohort.places[rows, 0] * 2**42 + cohort.places[rows, 1]
+
+
+def neighbours(cohort: Cohort, rows: Indices, least: float, most_rows: int, most_bases: int = 2**40) -> Pairs:
+    """The linked pairs in one window, among `rows` that are in order of place."""
+    order, keys = np.arange(len(rows)), keys_of(cohort, rows)
+    return linked_pairs(
+        cohort, rows, rows, np.maximum(np.searchsorted(keys, keys - most_bases), order - most_rows + 1), order, least
+    )
 
 
 def survivors(cohort: Cohort, rows: Indices, pairs: Pairs) -> NDArray[np.bool_]:
-    # From whole counts, so that a locus ties with its mirror image.
-    trials = cohort.trials[rows].astype(np.float64)
-    alts = np.rint(cohort.frequency[rows] * trials)
-    return prune(pairs.later, pairs.earlier, np.minimum(alts, trials - alts) / np.maximum(trials, 1))
+    return prune(pairs.later, pairs.earlier, cohort.minor_frequency[rows])

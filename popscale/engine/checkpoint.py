@@ -86,7 +86,7 @@ class Checkpoints:
     def each(
         self, title: str, kind: type[T], jobs: Sequence[J], run: Callable[[Sequence[J]], list[T]]
     ) -> Iterator[tuple[J, T]]:
-        """Each job in turn with its result, a dataclass like a state. Those that were not saved are run, a few at a time."""
+        """Each job with its result, a dataclass like a state. Those that were not saved are run, a few at a time."""
         if not jobs:
             return
         size = _JOBS_PER_THREAD * self._width

@@ -161,7 +161,7 @@ class Cluster:
     def patches_for(self, nbytes: int) -> int:
         return patches_for(nbytes, sum(self._threads.values()), self._memory_per_thread())
 
-    def keeper(self) -> Callable[[Any], Any]:
+    def keeper(self, beside: bool) -> Callable[[Any], Any]:
         # Workers spill whole patches themselves, under their own memory limits.
         return _unchanged
 

@@ -43,10 +43,10 @@ class Executor(Protocol):
     def patches_for(self, nbytes: int) -> int:
         """How many patches a matrix of this size should be cut into."""
 
-    def keeper(self) -> Callable[[Any], Any]:
+    def keeper(self, beside: bool) -> Callable[[Any], Any]:
         """A function for tasks to store a block with. It returns the block, or a function that does.
 
-        An executor holds one matrix at a time, so this frees what the last keeper stored.
+        This frees what the last keeper stored, unless the new blocks are to stand `beside` those.
         """
 
     def hold(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
@@ -76,9 +76,10 @@ class Threads:
         each = min(4, max(1, nbytes // (4_000_000 * self._threads)))
         return max(each * self._threads, int(nbytes / _BYTES_PER_TASK))
 
-    def keeper(self) -> Callable[[Any], Any]:
-        self._spill.close()
-        self._spill = Spill(self._room, self._spill_folder)
+    def keeper(self, beside: bool) -> Callable[[Any], Any]:
+        if not beside:
+            self._spill.close()
+            self._spill = Spill(self._room, self._spill_folder)
         return self._spill.keep
 
     def hold(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:

@@ -65,12 +65,16 @@ class BlockMatrix:
         graph: Graph,
         pieces: Iterable[Piece],
         assemble: Assemble,
+        beside: bool = False,
     ) -> None:
-        """Build the blocks, of about `nbytes` in all, from the `pieces` that `graph` computes."""
+        """Build the blocks, of about `nbytes` in all, from the `pieces` that `graph` computes.
+
+        The executor's last matrix is freed, unless this one is to stand `beside` it.
+        """
         self._executor, self._grid = executor, Grid(shape)
         self._bands = self._grid.bands(executor.patches_for(nbytes))
         self.shape, self._nbytes = shape, nbytes
-        name, keep, graph = f"blocks-{uuid.uuid4().hex}", executor.keeper(), dict(graph)
+        name, keep, graph = f"blocks-{uuid.uuid4().hex}", executor.keeper(beside), dict(graph)
 
         # A strip is one row of a patch's blocks. Pieces are freed strip by strip, which bounds memory.
         row_extents = self._grid.extents[ROWS]
@@ -141,6 +145,27 @@ class BlockMatrix:
             self._executor.run_spread(graph, keys)
             if self._nbytes < 16 * SMALL_MATRIX
             else self._executor.run(graph, keys, near)
+        )
+
+    def of_rows(
+        self, rows: NDArray[Any], extract: Callable[[NDArray[Any], int, Iterator[Any]], Any], assemble: Assemble
+    ) -> "BlockMatrix":
+        """A matrix of some rows, in rising order. `extract(rows, their new first, blocks)` makes a piece of them."""
+        name, pieces = f"rows-{uuid.uuid4().hex}", []
+        graph: Graph = {}
+        for (band, span), patch in self._patches.items():
+            for block in band:
+                extent = self._grid.extents[ROWS][block]
+                if len(mine := rows[part := slice(*np.searchsorted(rows, (extent.start, extent.stop)).tolist())]):
+                    work = partial(_with_blocks, partial(extract, mine, part.start), {block}, set(span))
+                    pieces.append(
+                        Piece(
+                            _add(graph, (name, block, span.start), work, patch), part, self._grid.extent(COLUMNS, span)
+                        )
+                    )
+        shape = len(rows), self.shape[COLUMNS]
+        return BlockMatrix(
+            self._executor, shape, self._nbytes * len(rows) // self.shape[ROWS], graph, pieces, assemble, beside=True
         )
 
     def digest(self) -> str:

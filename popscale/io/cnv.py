@@ -1,153 +1,107 @@
-"""Tables of whole copy numbers, with a row for each CNV and a column for each sample."""
+"""CNVs in any format, as copy numbers at common loci for the samples wanted."""
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import chain, islice
+from collections.abc import Sequence
+from itertools import islice
 
 import dask.array as da
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 from upath import UPath
 
 from popscale import variables
 from popscale.errors import InputError, some
+from popscale.io import cnv_calls, cnv_table
 from popscale.io.samples import positions_in
-from popscale.io.tables import Row, read_rows, write_table
-from popscale.variables import MISSING
+from popscale.io.tables import read_lines
+from popscale.variables import MISSING, PADDING
 
 log = logging.getLogger(__name__)
 
-_ANNOTATIONS = {
-    "cnv_id": re.compile(r"((cn[vp]r?|locus|region)_?(id|name)?|id|name)"),
-    "cnv_contig": re.compile(r"chr|chrom|chromosome|contig|seqnames"),
-    "cnv_start": re.compile(r"(chrom)?(start|begin)(_?(pos|position|bp))?"),
-    "cnv_end": re.compile(r"(chrom)?(end|stop)(_?(pos|position|bp))?"),
-    "copy_number": re.compile(r"cn|copy_?(number|num)"),
-    "unused": re.compile(r"(cnv_?|sv_?)?(length|len|size|width|type|genes?|strand|freq|frequency|af|notes?|comments?)"),
-}
-_VARIABLES = ("cnv_id", "cnv_contig", "cnv_start", "cnv_end")
-_NO_CALL = {"", ".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-1", "-9"}
-_MOST_COPIES = 127
-_MOST_TITLE_ROWS = 20
+_INTENSITIES = re.compile(r"log.?r.?ratio|\blrr\b|b.?allele.?freq|\bbaf\b", re.IGNORECASE)
+_CHANGE = re.compile(r"<(?:(DEL)|(DUP)|CN(\d+))(?::.*)?>")
 
 
-@lru_cache(maxsize=1024)
-def _copy_number(cell: str) -> int:
-    if cell.lower() in _NO_CALL:
-        return MISSING
-    whole = re.fullmatch(r"\+?([0-9]{1,6})([.,]0*)?", cell)
-    if not whole or int(whole[1]) > _MOST_COPIES:
-        raise ValueError(cell)
-    return int(whole[1])
+def _copies_of(allele: str) -> int:
+    """On one chromosome."""
+    kind = _CHANGE.fullmatch(allele)
+    return 1 if not kind else 0 if kind[1] else 2 if kind[2] else min(int(kind[3]), 60)
 
 
-def _annotation(cell: str) -> str | None:
-    """The variable that a header cell names, if it is not a sample."""
-    plain = re.sub(r"[ .-]", "_", cell.lower().lstrip("# "))
-    return next((name for name, pattern in _ANNOTATIONS.items() if pattern.fullmatch(plain)), None)
+def _from_vcf(path: UPath) -> xr.Dataset:
+    """FORMAT/CN if there is any, and otherwise what the alleles of GT add up to."""
+    from popscale.io.vcf import read_vcf
 
-
-def _columns(path: UPath, header: Row, wanted: set[str]) -> tuple[dict[str, int], list[int]]:
-    """The columns that describe the CNV, and those of samples. If none is named as the id, the first is."""
-    kinds = [None if cell in wanted else _annotation(cell) for cell in header.cells]
-    if "copy_number" in kinds:
-        raise InputError(f"{path}, line {header.line}: this lists calls one to a row. Give a column for each sample.")
-    if "cnv_id" not in kinds and not kinds[0] and header.cells[0] not in wanted:
-        kinds[0] = "cnv_id"
-    annotations = {kind: kinds.index(kind) for kind in _VARIABLES if kind in kinds}
-    return annotations, [column for column, cell in enumerate(header.cells) if cell and not kinds[column]]
-
-
-def _find_header(path: UPath, rows: Iterator[Row], wanted: set[str]) -> tuple[Row, Iterator[Row]]:
-    """The header and the rows below. It is the first row to name a known column or sample, or else the first."""
-    head = list(islice(rows, _MOST_TITLE_ROWS))
-    if not head:
-        raise InputError(f"{path} holds no table. Give a header of sample ids, then a row of copy numbers per CNV.")
-    # A sample called 2 or NA proves nothing, since those are copy numbers too.
-    telling = {name for name in wanted if len(name) > 2}
-
-    def is_header(cells: list[str]) -> bool:
-        return any(_annotation(cell) for cell in cells) or not telling.isdisjoint(cells[1:])
-
-    at = next((index for index, row in enumerate(head) if is_header(row.cells)), 0)
-    if wanted.isdisjoint(head[at].cells) and any(row.cells[0] in wanted for row in head):
-        raise InputError(f"{path} has its samples in rows. Transpose it, so that each sample is a column.")
-    return head[at], chain(head[at + 1 :], rows)
-
-
-def _position(path: UPath, row: Row, column: int) -> int:
-    digits = re.sub(r"[,. '\u00a0\u202f](?=\d{3}\b)|[.,]0$", "", row.cells[column])
-    if digits.lower() in _NO_CALL:
-        return 0
-    if not re.fullmatch(r"[0-9]{1,18}|[0-9](\.[0-9]+)?[eE]\+?0?[0-9]", digits):
-        raise InputError(f"{path}, line {row.line}: {row.cells[column]!r} is no position. Give a whole number.")
-    return int(float(digits))
-
-
-def read_cnv(path: UPath, sample_ids: Sequence[str] | None = None) -> xr.Dataset:
-    """The table's CNVs for `sample_ids`, missing for those that it lacks, or for all its samples."""
-    header_row, rows = _find_header(path, read_rows(path), set(sample_ids or ()))
-    header, (annotations, columns) = header_row.cells, _columns(path, header_row, set(sample_ids or ()))
-    names = [header[column] for column in columns]
-    if not names:
-        raise InputError(f"{path} has no sample columns. Give one column of copy numbers per sample.")
-    sample_ids = sample_ids or names
-    positions = positions_in(names, path, sample_ids, "the genotypes")
-    used = [columns[position] for position in positions if position >= 0]
-
-    described: dict[str, list[str | int]] = {name: [] for name in _VARIABLES}
-    numbers = []
-    for row in rows:
-        if row.cells == header or row.cells[0].startswith("#") or row.cells[0].lower() in ("total", "sum", "mean"):
-            continue
-        if len(row.cells) <= max(columns[-1], *annotations.values()) or any(row.cells[len(header) :]):
-            raise InputError(
-                f"{path}, line {row.line}: {len(row.cells)} cells, against {len(header)} in the header. "
-                "Give every column a name and every sample a copy number or NA."
-            )
-        try:
-            numbers.append(np.array([_copy_number(row.cells[column]) for column in used], np.int8))
-        except ValueError as error:
-            sample = next(header[column] for column in used if row.cells[column] == error.args[0])
-            raise InputError(
-                f"{path}, line {row.line}, column {sample}: {error.args[0]!r} is no copy number. "
-                f"Give a whole number up to {_MOST_COPIES}, with 2 for normal, or NA."
-            ) from None
-        cnv, contig = (row.cells[annotations[name]] if name in annotations else "" for name in ("cnv_id", "cnv_contig"))
-        region = re.fullmatch(r"(\w+):[\d,]+-[\d,]+", cnv)
-        described["cnv_id"].append(cnv)
-        described["cnv_contig"].append(contig or (region[1] if region else ""))
-        for name in ("cnv_start", "cnv_end"):
-            described[name].append(_position(path, row, annotations[name]) if name in annotations else 0)
-    if not numbers:
-        raise InputError(f"{path} has a header but no CNVs. Add a row of copy numbers for each.")
-
-    copy_numbers = np.full((len(numbers), len(sample_ids)), MISSING, np.int8)
-    copy_numbers[:, positions >= 0] = numbers
-    if copy_numbers.max() < 2 or (copy_numbers == 0).sum() > (copy_numbers > 0).sum():
+    ds = read_vcf(path)
+    per_allele = np.vectorize(_copies_of, otypes=[np.int8])(ds.variant_allele.values)
+    is_cnv = (per_allele != 1).any(axis=1) | (ds.variant_allele == "<CNV>").any("alleles").values
+    if not (rows := np.flatnonzero(is_cnv | (("call_CN" in ds) & (ds.variant_length.values > 50)))).size:
         raise InputError(
-            f"{path} has mostly 0s or nothing above 1, so it may mark presence or change. "
-            "Give copies, with 2 for normal."
+            f"{path} has no record with <DEL>, <DUP>, <CNn> or FORMAT/CN. Give it as INPUT if it holds SNPs."
         )
-    if absent := [name for name, position in zip(sample_ids, positions, strict=True) if position < 0]:
-        log.warning("Samples not in %s, whose CNVs count as missing: %d (%s)", path.name, len(absent), some(absent))
-    if len(used) < len(names):
-        log.info("Columns of %s that match no genotyped sample, left out: %d", path.name, len(names) - len(used))
+    ds = ds.isel(variants=rows)
+    copies = ds.call_CN.values[..., 0] if "call_CN" in ds else np.full(ds.call_genotype.shape[:2], np.nan)
+    if (lacking := np.flatnonzero(np.isnan(copies).all(axis=1))).size:
+        calls = ds.call_genotype[lacking].values
+        each = np.where(calls == PADDING, 0, per_allele[rows[lacking, None, None], calls.clip(0)])
+        copies[lacking] = np.where((calls == MISSING).any(axis=2), np.nan, each.sum(axis=2))
+    contigs, starts = ds.contig_id.values[ds.variant_contig.values], ds.variant_position.values
+    ends = starts + ds.variant_length.values - 1
     return variables.dataset(
-        sample_id=np.array(sample_ids, object),
-        cnv_copy_number=da.from_array(copy_numbers, name=False),
-        **{
-            name: np.array(cells, object if isinstance(cells[0], str) else np.int64)
-            for name, cells in described.items()
-        },
+        sample_id=ds.sample_id.values,
+        cnv_id=np.where(
+            ds.variant_id.values == ".",
+            np.array(list(map("{}:{}-{}".format, contigs, starts, ends)), object),
+            ds.variant_id.values,
+        ),
+        cnv_contig=contigs,
+        cnv_start=starts,
+        cnv_end=ends,
+        cnv_copy_number=np.nan_to_num(copies, nan=MISSING).round().clip(MISSING, 127).astype(np.int8),
     )
 
 
-def write_cnv(ds: xr.Dataset, path: UPath) -> None:
-    """The table that `read_cnv` reads."""
-    headers = {"cnv_id": "cnv_id", "chr": "cnv_contig", "start": "cnv_start", "end": "cnv_end"}
-    spelled = np.array([*map(str, range(_MOST_COPIES + 1)), "NA"], object)[ds.cnv_copy_number.values]
-    samples = dict(zip(ds.sample_id.values, spelled.T, strict=True))
-    write_table(path, {header: ds[name].values for header, name in headers.items()} | samples)
+def _read_any(path: UPath, wanted: set[str]) -> xr.Dataset:
+    if path.suffix == ".bcf":
+        return _from_vcf(path)
+    head = [line for _, line in islice(read_lines(path), 30)]
+    if head and head[0].startswith("##fileformat=VCF"):
+        return _from_vcf(path)
+    if (calls := cnv_calls.read_calls(path, head)) is not None:
+        return cnv_calls.merged(path, calls)
+    if any(_INTENSITIES.search(line) for line in head):
+        raise InputError(
+            f"{path} holds raw intensities (LRR and BAF), not CNVs. Call CNVs with PennCNV first, and give its output."
+        )
+    return cnv_table.read_table(path, wanted)
+
+
+def _sample_name(name: str, wanted: set[str]) -> str:
+    """Callers name a sample after its file, so try that without its folder and each of its extensions."""
+    stems = [
+        base := re.split(r"[/\\]", name)[-1],
+        *(base[:at] for at in range(len(base) - 1, 0, -1) if base[at] == "."),
+    ]
+    plain = re.sub(r"\.(txt|cel|idat|gtc|bam|cram)$", "", base, flags=re.IGNORECASE)
+    return next(
+        (each for each in (name, *stems, name.partition(" ")[2], name.replace(" ", "_")) if each in wanted),
+        name if plain == base else plain,
+    )
+
+
+def read_cnv(path: UPath, sample_ids: Sequence[str] | None = None) -> xr.Dataset:
+    """The file's CNVs for `sample_ids`, missing for those that it lacks, or for all its samples."""
+    ds = _read_any(path, wanted := set(sample_ids or ()))
+    names = [_sample_name(name, wanted) for name in ds.sample_id.values]
+    sample_ids = sample_ids or names
+    positions = positions_in(names, path, sample_ids, "the genotypes")
+    if absent := [name for name, position in zip(sample_ids, positions, strict=True) if position < 0]:
+        log.warning("Samples not in %s, whose CNVs count as missing: %d (%s)", path.name, len(absent), some(absent))
+    if strangers := len(names) - (positions >= 0).sum():
+        log.info("Samples of %s that match no genotyped sample, left out: %d", path.name, strangers)
+    copies: NDArray[np.int8] = np.where(positions >= 0, ds.cnv_copy_number.values[:, positions], np.int8(MISSING))
+    return ds.drop_dims("samples").assign(
+        variables.dataset(sample_id=np.array(sample_ids, object), cnv_copy_number=da.from_array(copies, name=False))
+    )

@@ -9,7 +9,7 @@ from upath import UPath
 from popscale import variables
 from popscale.errors import OptionError
 from popscale.io import plink
-from popscale.io.cnv import write_cnv
+from popscale.io.cnv_table import write_cnv
 from popscale.io.lazy import chunk_shape
 from popscale.io.read import read
 from popscale.io.staging import refuse_existing, staged

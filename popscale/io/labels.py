@@ -3,18 +3,26 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 from numpy.typing import NDArray
 from upath import UPath
 
 from popscale.errors import InputError, some
 from popscale.io.samples import no_shared_samples
-from popscale.io.tables import Row, read_rows
+from popscale.io.tables import Row, read_cells, read_lines, read_rows
+from popscale.paths import Location, existing_file
 
 log = logging.getLogger(__name__)
 
+#: A file, or a mapping from ids.
+Labels = Location | Mapping[str, str] | None
+
+# What ANGSD calls its samples.
+_UNNAMED = re.compile(r"Ind\d+")
 # Best first.
 _LABEL_HEADERS = (
     *("label", "population", "pop", "populationcode", "group", "breed", "species", "cluster", "ancestry"),
@@ -56,9 +64,45 @@ def _joining_words(above: Sequence[Row], rows: list[Row]) -> list[Row]:
     return rows
 
 
+def in_row_order(path: UPath, samples: int) -> list[list[str]]:
+    """The cells of a file that has a line for each sample, below any title or header."""
+    rows = [cells for _, cells in read_cells(path)]
+    if not 0 <= len(rows) - samples <= 2:
+        raise InputError(
+            f"{path} has {len(rows)} lines for {samples} samples that have no names of their own. Give one for each, in order."
+        )
+    if len(rows) > samples and re.sub("[^a-z]", "", rows[-samples - 1][-1].lower()) not in (
+        *_LABEL_HEADERS,
+        "id",
+        "sample",
+        "sampleid",
+        "name",
+    ):
+        raise InputError(
+            f"{path} has {len(rows)} lines for {samples} samples, and no header that says which are extra. Give one line for each."
+        )
+    return rows[-samples:]
+
+
+def column_of(rows: list[list[str]], most_varied: bool) -> NDArray[np.object_]:
+    """Ids differ more than labels do."""
+    return np.array(
+        (max if most_varied else min)(zip(*rows, strict=False), key=lambda column: len(set(column))), object
+    )
+
+
+def _with_families(rows: list[Row], known: set[str]) -> list[Row]:
+    """Where ids repeat between families, a sample is known as FID_IID."""
+    joined = [row._replace(cells=["_".join(row.cells[:2]), *row.cells[2:]]) for row in rows]
+    return joined if any(row.cells[0] in known and len(row.cells) > 1 for row in joined) else rows
+
+
 def read_labels(path: UPath, sample_ids: Sequence[str], expect_all: bool = True) -> NDArray[np.object_]:
     """The label of each sample, or "". The id column is the one that holds the most sample ids."""
-    rows, known = list(read_rows(path)), set(sample_ids)
+    rows = _with_families(list(read_rows(path)), known := set(sample_ids))
+    if all(map(_UNNAMED.fullmatch, sample_ids)) and not any(known.intersection(row.cells) for row in rows):
+        log.info("The samples have no names, so %s labels them in its order of lines", path.name)
+        return column_of(in_row_order(path, len(sample_ids)), most_varied=False)
     if not rows:
         raise InputError(f"{path} has no row with two columns. Give each sample's id and label on a line.")
     found = {(column, cell) for row in rows for column, cell in enumerate(row.cells) if cell in known}
@@ -85,3 +129,36 @@ def read_labels(path: UPath, sample_ids: Sequence[str], expect_all: bool = True)
     if expect_all and (unlabelled := [name for name in sample_ids if not labels.get(name)]):
         log.warning("Samples with no label in %s: %d (%s)", path.name, len(unlabelled), some(unlabelled, 10))
     return np.array([labels.get(name, "") for name in sample_ids], object)
+
+
+def _pop_file(path: UPath, ds: xr.Dataset) -> NDArray[np.object_]:
+    """ADMIXTURE's: a line for each sample of the input, blank or a dash if its ancestry is unknown."""
+    lines = {number: line.strip() for number, line in read_lines(path)}
+    rows = ds.sample_row.values if "sample_row" in ds else np.arange(ds.sizes["samples"])
+    count = len(path.read_bytes().splitlines())
+    if count <= rows.max() or ("sample_row" not in ds and max(lines, default=0) > len(rows)):
+        raise InputError(
+            f"{path} has {count:,} lines for {rows.max() + 1:,} samples. Give a line for each, with - if unknown."
+        )
+    return np.array([lines.get(row + 1, "") for row in rows], object)
+
+
+def known_ancestries(source: Labels, ds: xr.Dataset) -> tuple[NDArray[np.int64], list[str]]:
+    """Each sample's index into the sorted names, or -1. With no `source` they are its `sample_label`."""
+    ids = ds.sample_id.values.tolist()
+    if source is None:
+        labels = ds.sample_label.values
+    elif isinstance(source, Mapping):
+        labels = np.array([source.get(name, "") for name in ids], object)
+    else:
+        path = existing_file(source)
+        is_pop = path.suffix == ".pop" and not any(set(ids).intersection(row.cells) for row in read_rows(path))
+        labels = _pop_file(path, ds) if is_pop else read_labels(path, ids, expect_all=False)
+    numbers, names = pd.factorize(np.where(np.isin(labels, ("", "-", ".", "?")), np.array(None), labels), sort=True)
+    if not len(names):
+        raise InputError("No sample has a known ancestry. Give each reference's id and its ancestry.")
+    log.info(
+        "Known ancestries: %s",
+        some((f"{name} {count}" for name, count in zip(names, np.bincount(numbers[numbers >= 0]), strict=True)), 20),
+    )
+    return numbers, list(map(str, names))

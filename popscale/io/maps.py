@@ -10,7 +10,7 @@ from upath import UPath
 
 from popscale.errors import InputError
 from popscale.io.sites import plain_name
-from popscale.io.tables import Row, read_rows
+from popscale.io.tables import Row, number, read_rows
 
 #: For each plain contig name, or "" where the file names none: positions and their cM, as two rows.
 GeneticMap = dict[str, NDArray[np.float64]]
@@ -20,14 +20,6 @@ _HEADERS = {
     "cm": r"(?!.*(rate|mb)).*(cm|genetic|map)",
     "position": r"pos|bp|physical",
 }
-
-
-def _number(cell: str) -> float:
-    """NaN for anything else. A comma is a decimal mark, since a row with commas between cells has none inside."""
-    try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return np.nan
 
 
 def _columns(path: UPath, above: list[Row], first: list[Row]) -> tuple[int | None, int, int]:
@@ -40,7 +32,7 @@ def _columns(path: UPath, above: list[Row], first: list[Row]) -> tuple[int | Non
         if "position" in found and "cm" in found and len(header.cells) == len(first[0].cells):
             return found.get("contig"), found["position"], found["cm"]
     width = len(first[0].cells)
-    numbers = np.array([list(map(_number, row.cells)) for row in first if len(row.cells) == width])
+    numbers = np.array([list(map(number, row.cells)) for row in first if len(row.cells) == width])
     is_position = (numbers == numbers.round()).all(axis=0) & (np.ptp(numbers, axis=0) > 0)
     if width == 4 and (is_position[3] or is_position[1]):
         return (0, 3, 2) if is_position[3] else (0, 1, 3)
@@ -52,7 +44,7 @@ def _columns(path: UPath, above: list[Row], first: list[Row]) -> tuple[int | Non
 def _read_one(path: UPath) -> GeneticMap:
     rows, above = read_rows(path), []
     head = [row for _, row in zip(range(200), rows, strict=False)]
-    while head and np.isfinite(list(map(_number, head[0].cells))).sum() < 2:
+    while head and np.isfinite(list(map(number, head[0].cells))).sum() < 2:
         above.append(head.pop(0))
     if len(head) < 2:
         raise InputError(f"{path} has no rows of positions and cM. Give a genetic map with two or more.")
@@ -60,7 +52,7 @@ def _read_one(path: UPath) -> GeneticMap:
     points: dict[str, list[tuple[float, float, int]]] = {}
     for row in chain(head, rows):
         cells = row.cells + [""] * (len(head[0].cells) - len(row.cells))
-        point = _number(cells[position]), _number(cells[cm]), row.line
+        point = number(cells[position]), number(cells[cm]), row.line
         if abs(point[0] + point[1]) < np.inf:
             points.setdefault("" if contig is None else cells[contig], []).append(point)
         # Maps that were joined end to end repeat their header.

@@ -1,6 +1,7 @@
 """PLINK 1 filesets. As in PLINK 2 and bio2zarr, REF is the `.bim` file's column 6."""
 
 import re
+from collections.abc import Mapping
 from functools import partial
 from itertools import chain, product
 
@@ -46,32 +47,52 @@ def _six_columns(path: UPath, meaning: str) -> tuple[list[int], NDArray[np.objec
     return numbers, np.array(cells, object).reshape(-1, 6)
 
 
-def _read_fam(path: UPath) -> xr.Dataset:
-    _, cells = _six_columns(path, "family, id, father, mother, sex, phenotype")
-    ids = cells[:, 1]
-    if len(set(ids)) < len(ids):
-        ids = cells[:, 0] + "_" + ids
-    sexes = np.array([_SEXES.get(cell.lower(), UNKNOWN_SEX) for cell in cells[:, 4]], np.int8)
-    return variables.dataset(sample_id=ids, sample_sex=sexes)
+def sample_variables(columns: Mapping[str, NDArray[np.object_]]) -> xr.Dataset:
+    """From PLINK's FID, IID and SEX, of which only IID is needed."""
+    ids = columns["IID"]
+    if len(set(ids)) < len(ids) and "FID" in columns:
+        ids = columns["FID"] + "_" + ids
+    sexes = [_SEXES.get(cell.lower(), UNKNOWN_SEX) for cell in columns.get("SEX", [""] * len(ids))]
+    return variables.dataset(sample_id=ids, sample_sex=np.array(sexes, np.int8))
 
 
-def _read_bim(path: UPath) -> xr.Dataset:
-    numbers, cells = _six_columns(path, "contig, id, cM, position, allele 1, allele 2")
+def site_variables(
+    path: UPath,
+    lines: list[int],
+    contigs: NDArray[np.object_],
+    names: NDArray[np.object_],
+    cells: NDArray[np.object_],
+    alleles: NDArray[np.object_],
+) -> xr.Dataset:
+    """From the text of each variant's line. `cells` are the positions."""
     try:
-        positions = cells[:, 3].astype(np.float64).astype(np.int64)
+        positions = cells.astype(np.float64)
     except ValueError:
-        row = np.isnan(pd.to_numeric(cells[:, 3], errors="coerce")).argmax()
-        raise InputError(f"{path}, line {numbers[row]}: {cells[row, 3]!r} is no position. Give a number.") from None
-    contigs, contig_ids = pd.factorize(cells[:, 0])
+        positions = pd.to_numeric(cells, errors="coerce")
+    if (wrong := ~(np.abs(positions) < 2**40)).any():
+        raise InputError(
+            f"{path}, line {lines[wrong.argmax()]}: {cells[wrong.argmax()]!r} is no position. Give a number."
+        )
+    indices, contig_ids = pd.factorize(contigs)
     return variables.dataset(
         contig_id=np.asarray(contig_ids, object),
-        variant_contig=contigs.astype(np.int32),
-        variant_position=positions,
-        variant_length=np.fromiter(map(len, cells[:, 5]), np.int32),
-        variant_id=cells[:, 1].copy(),
-        variant_id_mask=cells[:, 1] == ".",
-        variant_allele=cells[:, [5, 4]],
+        variant_contig=indices.astype(np.int32),
+        variant_position=positions.astype(np.int64),
+        variant_length=np.fromiter(map(len, alleles[:, 0]), np.int32),
+        variant_id=names.copy(),
+        variant_id_mask=names == ".",
+        variant_allele=alleles,
     )
+
+
+def _read_fam(path: UPath) -> xr.Dataset:
+    _, cells = _six_columns(path, "family, id, father, mother, sex, phenotype")
+    return sample_variables({"FID": cells[:, 0], "IID": cells[:, 1], "SEX": cells[:, 4]})
+
+
+def read_bim(path: UPath) -> xr.Dataset:
+    lines, cells = _six_columns(path, "contig, id, cM, position, allele 1, allele 2")
+    return site_variables(path, lines, cells[:, 0], cells[:, 1], cells[:, 3], cells[:, [5, 4]])
 
 
 def _read_codes(bed: UPath, row_bytes: int, variants: slice, columns: slice) -> NDArray[np.uint8]:
@@ -141,7 +162,7 @@ def _check_last_byte(bed: UPath, fam: UPath, variants: int, samples: int) -> Non
 
 def read_plink(prefix: UPath) -> xr.Dataset:
     bed, bim, fam = (existing_file(with_extension(prefix, extension)) for extension in EXTENSIONS)
-    ds = _read_bim(bim).assign(_read_fam(fam))
+    ds = read_bim(bim).assign(_read_fam(fam))
     shape = ds.sizes["variants"], ds.sizes["samples"]
     _check_bed(bed, bim, fam, *shape)
     _check_last_byte(bed, fam, *shape)

@@ -6,42 +6,64 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from upath import UPath
 
 from popscale import progress, variables
 from popscale.errors import InputError, OptionError, some
-from popscale.io import plink
+from popscale.io import pgen, plink
 from popscale.io.cnv import read_cnv
 from popscale.io.combine import combine
 from popscale.io.evidence import with_evidence
-from popscale.io.labels import read_labels
+from popscale.io.labels import column_of, in_row_order, read_labels
+from popscale.io.ped import read_ped
+from popscale.io.selection import Names, select
 from popscale.io.store_reader import is_store, read_store
+from popscale.io.tables import read_cells
 from popscale.paths import Location, existing_file, locate, with_extension
 
 log = logging.getLogger(__name__)
 
 # What PLINK and bcftools leave beside genotypes.
-_COMPANIONS = (".log", ".nosex", ".hh", ".tbi", ".csi")
+_COMPANIONS = (".log", ".nosex", ".hh", ".tbi", ".csi", ".bgi", ".sample")
 _EXTENSION = re.compile(
     r"(\.(bed|bim|fam|vcf|bcf|vcz|zarr|beagle|pgen|bgen|ped|tsv|csv|txt))?(\.b?gz)?$", re.IGNORECASE
 )
 
 
+def _with_sample_file(ds: xr.Dataset, path: UPath) -> xr.Dataset:
+    """A BGEN file's samples are often named only in the `.sample` file beside it."""
+    if not path.is_file():
+        return ds
+    rows = [cells for _, cells in read_cells(path)]
+    if len(rows) != ds.sizes["samples"] + 2 or len(set(map(len, rows))) > 1:
+        raise InputError(
+            f"{path} does not have two header lines and then {ds.sizes['samples']:,} samples. Give the BGEN file's own."
+        )
+    columns = dict(zip(map(str.upper, rows[0]), np.array(rows[2:], object).T, strict=True))
+    first = next(iter(columns.values()))
+    return ds.assign(plink.sample_variables(columns | {"FID": first, "IID": columns.get("ID_2", first)}))
+
+
 def _read_genotypes(path: UPath) -> xr.Dataset:
     if path.suffix == ".bed":
         return plink.read_plink(path.with_suffix(""))
-    if path.suffix in (".pgen", ".ped", ".bgen"):
-        raise InputError(f"{path} is in a format that popscale does not read. Convert it with plink2 --make-bed.")
+    if path.suffix == ".pgen":
+        return pgen.read_pgen(path.with_suffix(""))
+    if path.suffix == ".ped":
+        return read_ped(existing_file(path))
     if path.is_file():
         # Imported here because it loads Numba, which converting the other formats has no use for.
         from popscale.io.vcf import read_vcf
 
-        return read_vcf(path)
+        return (
+            _with_sample_file(read_vcf(path), path.with_suffix(".sample")) if path.suffix == ".bgen" else read_vcf(path)
+        )
     if is_store(path):
         return read_store(path)
     problem = "is a folder but not a whole Zarr store" if path.exists() else "does not exist"
-    raise InputError(f"{path} {problem}. Give a .bed, VCF or BCF file, or a VCF Zarr store.")
+    raise InputError(f"{path} {problem}. Give a file of genotypes or a VCF Zarr store.")
 
 
 def _matches(pattern: UPath) -> list[UPath]:
@@ -55,10 +77,13 @@ def _matches(pattern: UPath) -> list[UPath]:
 
 
 def _main_file(path: UPath) -> UPath:
-    """The `.bed` file, for any way of naming a PLINK fileset."""
-    if path.suffix in plink.EXTENSIONS:
-        return path.with_suffix(".bed")
-    return bed if not (path.is_file() or is_store(path)) and (bed := with_extension(path, ".bed")).exists() else path
+    """The file of calls, for any way of naming a PLINK fileset."""
+    for main, *others in (plink.EXTENSIONS, pgen.EXTENSIONS, (".ped",)):
+        if path.suffix in others:
+            return path.with_suffix(main)
+        if not (path.is_file() or is_store(path)) and with_extension(path, main).exists():
+            return with_extension(path, main)
+    return path
 
 
 def expand(inputs: Iterable[Any]) -> list[UPath]:
@@ -67,22 +92,37 @@ def expand(inputs: Iterable[Any]) -> list[UPath]:
 
 
 def read(
-    *inputs: Location, cnv: Location | None = None, labels: Location | None = None, evidence: str = "auto"
+    *inputs: Location | list[Location],
+    cnv: Location | None = None,
+    labels: Location | None = None,
+    ids: Location | None = None,
+    evidence: str = "auto",
+    keep: Names = None,
+    remove: Names = None,
+    extract: Names = None,
+    exclude: Names = None,
+    region: str | Iterable[str] | None = None,
 ) -> xr.Dataset:
     """Open genotypes and CNVs as one sgkit-style dataset. Calls are read only when they are used.
 
     Parameters
     ----------
     inputs
-        Paths or fsspec URLs of PLINK 1 filesets, VCF or BCF files, or VCF Zarr stores. The variants of several
-        are joined in order, and their samples are matched by id.
+        Paths or fsspec URLs of PLINK filesets, VCF, BCF, BGEN or Beagle files, or VCF Zarr stores. The variants of
+        several are joined in order, and their samples are matched by id.
     cnv
-        A table of copy numbers, with a row for each CNV and a column for each sample.
+        CNVs: a table of copy numbers, a caller's calls or segments, or a VCF.
     labels
         A table of sample ids and group names. It only annotates.
+    ids
+        New names for the samples, one to a line in their order.
     evidence
         `calls`, or the field that becomes `call_likelihood`: `PL`, `GL` or `AD`. By default, likelihoods if there
         are any and they leave the calls in doubt.
+    keep, remove, extract, exclude
+        The samples and the variants to take or to leave, as PLINK's files or as lists of names.
+    region
+        Such as `chr22` or `22:20000000-25000000`, one or several.
     """
     paths = expand(inputs)
     if paths:
@@ -92,6 +132,9 @@ def read(
                 parts[str(path)] = _read_genotypes(path)
                 advance("")
         ds = combine(with_evidence(parts, evidence))
+        if ids is not None:
+            names = column_of(in_row_order(existing_file(ids), ds.sizes["samples"]), most_varied=True)
+            ds = ds.assign(variables.dataset(sample_id=names))
     elif cnv is None:
         raise OptionError("There is nothing to read. Give genotype files, a copy-number table (--cnv), or both.")
     if cnv is not None:
@@ -105,7 +148,7 @@ def read(
     if labels is not None:
         ds = ds.assign(variables.dataset(sample_label=read_labels(existing_file(labels), list(ds.sample_id.values))))
     # Names alone: a path or URL may say more than its owner wants to pass on with a result.
-    return ds.assign_attrs(inputs=[path.name for path in paths])
+    return select(ds, keep, remove, extract, exclude, region).assign_attrs(inputs=[path.name for path in paths])
 
 
 def stem_of(ds: xr.Dataset) -> str:

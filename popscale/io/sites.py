@@ -24,6 +24,13 @@ def plain_name(contig: str) -> str:
     return re.sub(r"^chr(om(osome)?)?_?|(?<=\d)\.0$", "", contig.strip().lower())
 
 
+def allele_table(joined: NDArray[np.object_]) -> NDArray[np.object_]:
+    """`variant_allele`, from each variant's alleles with commas between."""
+    kinds, lists = pd.factorize(joined)
+    width = max(2, *(text.count(",") + 1 for text in lists))
+    return np.array([(text + "," * width).split(",")[:width] for text in lists], object)[kinds]
+
+
 class Matches(NamedTuple):
     #: For each of our variants, its index among theirs or -1, and whether their REF is our ALT.
     rows: NDArray[np.int64]

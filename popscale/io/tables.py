@@ -6,6 +6,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, dropwhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,27 +47,38 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
-def read_rows(path: UPath) -> Iterator[Row]:
-    """The rows that have two or more filled cells, or anything at all below the first such row.
-
-    That leaves out titles and blank rows. The separator is the first of tab, semicolon, comma, bar and
-    space that splits most rows.
-    """
+def _split(path: UPath) -> Iterator[Row]:
+    """The rows with any filled cell. The separator is the first of tab, semicolon, comma, bar and space in most."""
     lines = read_lines(path)
     head = [line for _, line in zip(range(_ROWS_TO_JUDGE_BY), lines, strict=False)]
     splitting = Counter({mark: sum(mark in line.strip() for _, line in head) for mark in _SEPARATORS})
     separator = next((mark for mark in _SEPARATORS if 2 * splitting[mark] > len(head)), " ")
-    started = False
-    for source in (head, lines):
-        for number, line in source:
-            try:
-                cells = _cells(line, separator)
-            except csv.Error as error:
-                raise InputError(f"{path}, line {number}: {error}. Check its quotes.") from None
-            filled = len(cells) - cells.count("")
-            started |= filled > 1
-            if started and filled:
-                yield Row(number, list(map(_from_text, cells)) if "'" in line else cells, separator)
+    for line_number, line in chain(head, lines):
+        try:
+            cells = _cells(line, separator)
+        except csv.Error as error:
+            raise InputError(f"{path}, line {line_number}: {error}. Check its quotes.") from None
+        if any(cells):
+            yield Row(line_number, list(map(_from_text, cells)) if "'" in line else cells, separator)
+
+
+def read_rows(path: UPath) -> Iterator[Row]:
+    """A table's rows, from the first with two or more filled cells on. That leaves out titles."""
+    return dropwhile(lambda row: len(row.cells) - row.cells.count("") < 2, _split(path))
+
+
+def read_cells(path: UPath) -> Iterator[tuple[int, list[str]]]:
+    """The numbered rows of a list, whose lines may have one cell. Spaces split cells too, as in PLINK's files."""
+    for row in _split(path):
+        yield row.line, " ".join(row.cells).split() if row.separator == "\t" else list(filter(None, row.cells))
+
+
+def number(cell: str) -> float:
+    """NaN for anything else. A comma is a decimal mark, since a row with commas between cells has none inside."""
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return np.nan
 
 
 def fixed_point(values: NDArray[Any], separator: str) -> Iterator[bytes]:
@@ -114,7 +126,15 @@ def _column(values: Sequence[Any] | NDArray[Any]) -> list[str]:
     return list(map(as_text, cells)) if re.search(r'["\t\r\n=@+-]', "".join(cells)) else cells
 
 
-def write_table(path: UPath, columns: Mapping[str, Sequence[Any] | NDArray[Any]]) -> None:
+def write_table(path: UPath, columns: Mapping[str, Any] | Sequence[tuple[str, Any]]) -> None:
     """Tab-separated with a header. Real numbers must lie from 0 to 1, and NaN becomes `NA`."""
-    rows = zip(*map(_column, columns.values()), strict=True)
-    write_bytes(path, ["\n".join(["\t".join(map(as_text, columns)), *map("\t".join, rows), ""]).encode()])
+    names, values = zip(*(columns.items() if isinstance(columns, Mapping) else columns), strict=True)
+
+    def batches() -> Iterator[bytes]:
+        yield ("\t".join(map(as_text, names)) + "\n").encode()
+        step = max(1, _NUMBERS_PER_BATCH // len(names))
+        for first in range(0, len(values[0]), step):
+            rows = zip(*(_column(column[first : first + step]) for column in values), strict=True)
+            yield "\n".join([*map("\t".join, rows), ""]).encode()
+
+    write_bytes(path, batches())

@@ -1,4 +1,7 @@
-"""VCF and BCF files as lazy datasets: one scan finds the sites, and each chunk then decodes its own stretch."""
+"""Files of records (VCF, BCF, BGEN and Beagle) as lazy datasets.
+
+One scan finds the sites, and each chunk then decodes its own stretch.
+"""
 
 import sys
 from functools import partial
@@ -16,13 +19,15 @@ from popscale import variables
 from popscale.errors import InputError
 from popscale.io import bcf
 from popscale.io.beagle import BEAGLE_HEADER, Beagle
+from popscale.io.bgen import Bgen
 from popscale.io.bgzf import Place, Source
 from popscale.io.lazy import CHUNK_CALLS, from_functions, lazy_calls
+from popscale.io.sites import allele_table
 from popscale.io.vcf_header import MOST_ALLELES, BadCall, Header, Site
 from popscale.io.vcf_text import VcfText
 from popscale.variables import MISSING
 
-Format = VcfText | bcf.Bcf
+Format = VcfText | bcf.Bcf | Bgen
 
 _BYTES_PER_CHUNK = 4 * CHUNK_CALLS
 _BYTES_PER_SCAN = 2**22
@@ -55,6 +60,8 @@ def _as_columns(sites: list[Site]) -> list[NDArray[Any]]:
 
 def _open(source: Source) -> tuple[Format, Header]:
     with source.open() as stream:
+        if str(source).lower().endswith(".bgen"):
+            return Bgen.opened(str(source), stream)
         start = stream.peek()
         form = bcf.Bcf if start.startswith(bcf.MAGIC) else Beagle if BEAGLE_HEADER.match(start) else VcfText
         return form.opened(str(source), stream)
@@ -117,10 +124,6 @@ def _site_variables(header: Header, stretches: list[_Stretch]) -> xr.Dataset:
     quality.view(np.uint32)[np.isnan(quality)] = _MISSING_FLOAT
     contig_ids = pd.Index([*header.contigs.values(), *pd.unique(contigs)], dtype=object).unique()
 
-    allele_kind, allele_lists = pd.factorize(alleles)
-    width = max(2, *(text.count(",") + 1 for text in allele_lists))
-    spelled = np.array([(text + "," * width).split(",")[:width] for text in allele_lists], object)
-
     filter_kind, filter_lists = pd.factorize(filters)
     failed = [text.split(";") for text in filter_lists]
     filter_ids = list(filter(None, dict.fromkeys(chain(header.filters, *failed))))
@@ -133,7 +136,7 @@ def _site_variables(header: Header, stretches: list[_Stretch]) -> xr.Dataset:
         variant_length=lengths,
         variant_id=ids,
         variant_id_mask=ids == ".",
-        variant_allele=spelled[allele_kind],
+        variant_allele=allele_table(alleles),
         variant_quality=quality,
         variant_filter=np.array([[name in names for name in filter_ids] for names in failed])[filter_kind],
     )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from popscale.kernels.jit import device, kernel
-from popscale.kernels.simd import compare_pairs, transpose_bits
+from popscale.kernels.simd import compare_pairs, count_bits, transpose_bits
 
 TILE = 64
 HAS_REF, HAS_ALT = 0, 1
@@ -38,6 +38,20 @@ def pack_calls(calls: NDArray[np.int8], first_bit: int) -> tuple[Words, Words]:
                 two[locus, tile, plane] = bits & both
                 one[locus, tile, plane] = bits & ~both
     return two, one
+
+
+@kernel
+def count_genotypes(words: Words) -> NDArray[np.int64]:
+    """`[loci, 3]` counts of REF, heterozygous and ALT calls."""
+    counts = np.zeros((len(words), 3, TILE), np.int64)
+    for locus_tile in range(len(words)):
+        for tile in range(words.shape[1]):
+            for row in range(TILE):
+                ref, alt = words[locus_tile, tile, HAS_REF, row], words[locus_tile, tile, HAS_ALT, row]
+                counts[locus_tile, 0, row] += count_bits(ref & ~alt)
+                counts[locus_tile, 1, row] += count_bits(ref & alt)
+                counts[locus_tile, 2, row] += count_bits(alt & ~ref)
+    return counts.transpose(0, 2, 1).copy().reshape(-1, 3)
 
 
 @device

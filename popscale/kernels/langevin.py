@@ -220,3 +220,22 @@ def judge_proportions(
             gain += (alpha[free[a]] - 1) * np.log(tried[row, free[a]] / q[row, free[a]])
         gains[row] = gain - _energy(factor, gradient, size, cosines[row], step)
     return gains
+
+
+@kernel
+def simplex_errors(curvatures: Floats) -> Floats:
+    """The standard deviation of each proportion, under a Gaussian of this curvature among those that sum to 1."""
+    rows, k, _ = curvatures.shape
+    errors, free, factor = np.empty((rows, k), np.float32), np.zeros(k, np.int64), np.empty((k, k))
+    ones, zeros, direction = np.ones(k), np.zeros(k), np.empty(k)
+    for row in range(rows):
+        size = _face(ones, zeros, curvatures[row], free, factor)
+        for a in range(k):
+            for b in range(size):
+                direction[b] = a in (b, size)
+            _whiten(factor, direction, size)
+            variance = 0.0
+            for b in range(size):
+                variance += direction[b] * direction[b]
+            errors[row, a] = np.sqrt(variance)
+    return errors

@@ -11,12 +11,12 @@ Indices = NDArray[np.int64]
 
 
 @kernel
-def add_lines(words: Words, rows: Indices, lines: Words, first_tile: int) -> None:
-    """Copy some rows of a block into their lines."""
+def add_lines(words: Words, rows: Indices, tiles: Indices, lines: Words, first: int) -> None:
+    """Copy some rows and tiles of a block into their lines, from word `first` on."""
     for line in range(len(rows)):
         for plane in range(2):
-            for tile in range(words.shape[1]):
-                lines[line, plane, first_tile + tile] |= words[rows[line] // TILE, tile, plane, rows[line] % TILE]
+            for at in range(len(tiles)):
+                lines[line, plane, first + at] |= words[rows[line] // TILE, tiles[at], plane, rows[line] % TILE]
 
 
 @device

@@ -34,7 +34,7 @@ UNCERTAIN = 3
 SLOTS = 64
 
 _NEIGHBOURS, _MOST_HALVINGS = 4, 18
-_SAVED, _FORGETTING, _SHARPNESS = 16, 0.35, 1.25
+_SAVED, _FORGETTING, _SHARPNESS = 16, 0.35, 1.5
 # Keeps the messages clear of float32's slow subnormal numbers.
 _TINY = 1e-25
 # What is kept of each step. Its terms begin with the evidence for donors that have 0, 1 and 2 ALT alleles.

@@ -13,6 +13,7 @@ from popscale.defaults import CHUNK_CM, MOST_LOCAL_ANCESTRIES, RATE
 from popscale.engine.checkpoint import Checkpoints
 from popscale.engine.executor import Resources, open_executor
 from popscale.errors import InputError, OptionError, require_between, require_seed
+from popscale.io.labels import Labels
 from popscale.io.models import read_model
 from popscale.kernels.likelihood import Doubles
 from popscale.kernels.linkage import Indices
@@ -23,9 +24,7 @@ from popscale.local.layout import Layout
 from popscale.local.learning import FIRST_GENERATIONS, Learned, Learner
 from popscale.local.loading import load
 from popscale.local.panel import Panel
-from popscale.local.references import Labels
 from popscale.paths import Location
-from popscale.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -90,11 +89,6 @@ def _start(
         ]
     generations = FIRST_GENERATIONS if model is None else float(model.generations)
     return _Start(Learned.starting_at(ancestry, 1 if linked else len(contigs), len(panel.labels), generations), linked)
-
-
-def _names(known: list[str], k: int) -> list[str]:
-    fresh = (name for number in range(len(known) + 1, 3 * k + 2) if (name := f"A{number}") not in known)
-    return known + [next(fresh) for _ in range(k - len(known))]
 
 
 def local_ancestry(
@@ -175,7 +169,7 @@ def local_ancestry(
             chunks, label_sets = layout.chunks(chunk_cm), np.arange(len(layout.contigs)) * (not linked)
             learner = Learner(haplotypes, people, chunks, label_sets, fixed_generations=earlier is not None)
             learned = learner.learn(checkpoints, start)
-            names = _names(known.names, learned.ancestry.shape[1])
+            names = variables.ancestry_names(known.names, learned.ancestry.shape[1])
             paintings = learner.paint(checkpoints, learned)
             painted = result.describe(ds, genome, layout, people, len(names), paintings, called, resources.spill_folder)
         frequencies = result.frequencies(haplotypes, layout, chunks, learned.ancestry, ds.sizes["variants"])
@@ -184,16 +178,13 @@ def local_ancestry(
         "Admixture %.1f generations ago, and %.2f phase switch errors a cM", learned.generations, learned.switch_errors
     )
     estimates = variables.dataset(
-        ancestry_id=np.array(names, object),
+        ancestry_id=names,
         sample_is_reference=known.inside >= 0,
         generations=learned.generations,
         switch_error_rate=learned.switch_errors,
         variant_ancestry_frequency=frequencies,
     )
-    kept = variables.carried_over(ds, merge).assign({**painted, **estimates, **phased})
-    attributes = {
-        "settings": settings | {"references": people.references},
-        "labels_linked": linked,
-        "rephased": bool(phased),
-    }
-    return kept.drop_vars([] if linked else "sample_ancestry").assign_attrs(popscale_version=__version__, **attributes)
+    kept = variables.carried_over(ds, merge, "local", settings | {"references": people.references}).assign(
+        {**painted, **estimates, **phased}
+    )
+    return kept.drop_vars([] if linked else "sample_ancestry").assign_attrs(labels_linked=linked, rephased=bool(phased))

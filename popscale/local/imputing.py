@@ -13,7 +13,7 @@ from popscale.kernels.phasing import SLOTS, UNCERTAIN, agreed_phase, prefix_orde
 WHOLE = 2**16 - 1
 
 # A cycle rebuilds the phase a few times and then redraws everything. Large cohorts need only half the cycles.
-_REBUILDS, _BURN_IN, _CYCLES, _MANY_PEOPLE = 3, 3, 16, 250
+_REBUILDS, _BURN_IN, _CYCLES, _MANY_PEOPLE = 3, 3, 24, 250
 # Few reads leave a chain with errors that its people agree on, so the cycles are split among several.
 _CHAINS = 4
 # A rebuild jumps less, and forgives more mismatches, than the model does.

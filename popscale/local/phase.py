@@ -30,7 +30,6 @@ from popscale.kernels.likelihood import Doubles
 from popscale.local.imputing import Phased, impute
 from popscale.local.joining import Joined, Stretch
 from popscale.paths import Location
-from popscale.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -169,6 +168,5 @@ def phase(
     task = _BYTES_PER_TASK_CALL * min(ds.sizes["samples"], _MOST_PEOPLE) * min(ds.sizes["variants"], _MOST_SITES)
     with open_executor(resources, task // (1 if "call_likelihood" in ds else 4)) as executor:
         joined = Phaser(executor, resources, require_seed(seed)).joined(ds, genome)
-    kept = variables.carried_over(ds, merge).drop_vars("call_likelihood", errors="ignore")
-    phased = kept.assign({**joined.calls(genome), **joined.estimates(genome)})
-    return phased.assign_attrs(popscale_version=__version__, settings={"seed": seed})
+    kept = variables.carried_over(ds, merge, "phase", {"seed": seed}).drop_vars("call_likelihood", errors="ignore")
+    return kept.assign({**joined.calls(genome), **joined.estimates(genome)})

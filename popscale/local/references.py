@@ -1,27 +1,23 @@
 """The labelled haplotypes of a run: from the input, from another file, or drawn from an earlier run's frequencies."""
 
 import logging
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
 from popscale import variables
-from popscale.errors import InputError, OptionError, some
-from popscale.io.labels import read_labels
+from popscale.errors import OptionError
+from popscale.io.labels import Labels, known_ancestries
 from popscale.io.read import read
 from popscale.io.sites import match
 from popscale.kernels.draws import draw_calls
 from popscale.kernels.linkage import Indices
 from popscale.local.panel import chosen_references
-from popscale.paths import Location, existing_file
+from popscale.paths import Location
 
 log = logging.getLogger(__name__)
-
-Labels = Location | Mapping[str, str] | None
 
 _DRAWN_PEOPLE = 24
 
@@ -35,24 +31,6 @@ class References(NamedTuple):
     outside_labels: Indices
     shared: NDArray[np.bool_]
     swapped: NDArray[np.bool_]
-
-
-def _labels(panel: Labels, ids: list[str]) -> NDArray[np.object_]:
-    if isinstance(panel, Mapping):
-        return np.array([panel.get(name, "") for name in ids], object)
-    assert panel
-    return read_labels(existing_file(panel), ids, expect_all=False)
-
-
-def _numbered(labels: NDArray[np.object_]) -> tuple[Indices, list[str]]:
-    numbers, names = pd.factorize(np.where(labels == "", np.array(None), labels), sort=True)
-    if not len(names):
-        raise InputError("No reference has a label. In --panel, give each reference's id and its ancestry.")
-    log.info(
-        "References: %s",
-        some((f"{name} {count}" for name, count in zip(names, np.bincount(numbers[numbers >= 0]), strict=True)), 20),
-    )
-    return numbers, list(map(str, names))
 
 
 def _none(ds: xr.Dataset) -> References:
@@ -82,18 +60,15 @@ def from_model(ds: xr.Dataset, model: xr.Dataset, rng: np.random.Generator) -> R
 def gather(
     ds: xr.Dataset, reference: xr.Dataset | Location | list[Location] | None, panel: Labels, rng: np.random.Generator
 ) -> References:
-    ids = ds.sample_id.values.tolist()
     if reference is None:
         if panel is None:
             return _none(ds)
-        inside, names = _numbered(_labels(panel, ids))
+        inside, names = known_ancestries(panel, ds)
         return _none(ds)._replace(names=names, inside=inside)
     others = reference if isinstance(reference, xr.Dataset) else read(reference, evidence="calls")
     if panel is None and "sample_label" not in others:
         raise OptionError("The references have no ancestries. Give --panel, a table of their ids and ancestries.")
-    labels, names = _numbered(
-        others.sample_label.values if panel is None else _labels(panel, others.sample_id.values.tolist())
-    )
+    labels, names = known_ancestries(panel, others)
     chosen, (rows, swapped) = chosen_references(labels, rng), match(ds, others, "the references")
     shared = rows >= 0
     for dim, kept in (("variants", rows[shared]), ("samples", chosen)):

@@ -17,7 +17,6 @@ from popscale.kernels.likelihood import Doubles, Floats
 from popscale.kernels.linkage import Indices
 from popscale.local.similarity import clusters, leading, squared_distances
 from popscale.paths import Location
-from popscale.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -138,8 +137,4 @@ def stratify(
         sample_ancestry=chances,
         sample_component=np.where(cohort.called[:, None], points, np.nan),
     )
-    return (
-        variables.carried_over(ds, merge)
-        .assign(found)
-        .assign_attrs(popscale_version=__version__, settings={"seed": seed, "k": k})
-    )
+    return variables.carried_over(ds, merge, "stratify", {"seed": seed, "k": k}).assign(found)

@@ -5,8 +5,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from popscale.defaults import RHAT_LIMIT
+from popscale.report.axes import BLUE, GREY, WIDTH, small_axes
 from popscale.report.colours import ancestry_colours
-from popscale.report.figures import BLUE, GREY, WIDTH, small_axes
 
 _MOST_INTERVALS, _MOST_DRAWS, _PANELS_ACROSS = 500, 250, 8
 

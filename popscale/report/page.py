@@ -1,58 +1,77 @@
 """The report: one HTML page that needs no network."""
 
 import base64
-import io
-import warnings
+import gzip
+import json
 from collections.abc import Mapping
 from typing import Any
 
-import matplotlib
 import numpy as np
 import xarray as xr
 from jinja2 import Environment, PackageLoader
-from matplotlib.figure import Figure
-from numpy.typing import NDArray
 
-from popscale.report.chains import interval_plot, rhat_plot, trace_plot
+from popscale.report.bars import MOST_BARS
 from popscale.report.colours import ancestry_colours
-from popscale.report.figures import MOST_BARS, bar_plot, convergence_plot, criterion_plot, sample_order
+from popscale.report.gallery import Results, encoded, figures
+
+# The figures and the table of samples each get about half of 10 MB, which base 64 adds a third to.
+_MOST_FIGURE_BYTES, _MOST_TABLE_BYTES = 3_200_000, 3_700_000
 
 
-def _image(figure: Figure) -> str:
-    """An SVG whose text the browser sets, so that labels in any script show."""
-    svg = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "popscale"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(svg, format="svg", dpi=160, metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
 
 
-def _images(result: xr.Dataset, order: NDArray[np.intp]) -> dict[str, str]:
-    figures = {"bars": bar_plot(result, order)}
-    if "chain" in result.dims:
-        figures |= {"intervals": interval_plot(result), "traces": trace_plot(result), "rhat": rhat_plot(result)}
-    else:
-        figures["convergence"] = convergence_plot(result)
-    return {name: _image(figure) for name, figure in figures.items()}
+def _images(results: Results, main: int) -> dict[str, str]:
+    """With very many K, those furthest from the main one lose their diagnostics first."""
+
+    def rank(name: str) -> tuple[bool, int]:
+        kind, _, k = name.partition(".")
+        return kind != "bars" and bool(k) and int(k) != main, abs(int(k or main) - main)
+
+    images, room = {}, _MOST_FIGURE_BYTES
+    for name, figure in sorted(figures(results).items(), key=lambda item: rank(item[0])):
+        if room > 0:
+            svg = encoded(figure, "svg", 160)
+            images[name], room = "data:image/svg+xml;base64," + _base64(svg), room - len(svg)
+    return images
 
 
-def render(title: str, results: Mapping[int, xr.Dataset], summary: Mapping[str, Any]) -> str:
+def _sample_table(result: xr.Dataset) -> str:
+    """For the page's search: gzipped JSON and a line break, then each sample's ancestries and their percentages.
+
+    A cohort too large for all of them keeps each sample's largest few.
+    """
+    q, names = result.sample_ancestry.values, result.ancestry_id.values.tolist()
+    labels = result.sample_label.values.tolist() if "sample_label" in result else []
+    for count in dict.fromkeys((q.shape[1], *(few for few in (3, 1) if few < q.shape[1]))):
+        if count > 3 and len(q) * count > _MOST_TABLE_BYTES / 3:
+            continue
+        largest = np.argsort(-q, axis=1, kind="stable")[:, :count]
+        percentages = np.nan_to_num(100 * np.take_along_axis(q, largest, axis=1), nan=255).round()
+        head = json.dumps(
+            {"ids": result.sample_id.values.tolist(), "labels": labels, "names": names, "count": count}, separators=",:"
+        )
+        content = gzip.compress(
+            head.encode() + b"\n" + np.vstack([largest.T, percentages.T]).astype(np.uint8).tobytes(), 4, mtime=0
+        )
+        if len(content) <= _MOST_TABLE_BYTES:
+            return _base64(content)
+    return ""
+
+
+def render(title: str, results: Results, summary: Mapping[str, Any]) -> str:
     """The page for a result at each K, given the figures that `summary.json` holds."""
-    order = sample_order(results[max(results)])
-    fits = [fit | _images(results[fit["k"]], order) for fit in summary["fits"]]
-    criteria = (
-        {"cv_error": "Cross-validation error", "bic": "BIC"}
-        if summary["recommended_k"] in results and len(results) > 1
-        else {}
-    )
-    curves = {title: _image(criterion_plot(results, name, title)) for name, title in criteria.items()}
-    environment = Environment(loader=PackageLoader("popscale.report", "."), autoescape=True, trim_blocks=True)
+    main = summary["recommended_k"] or max(results)
+    environment = Environment(loader=PackageLoader("popscale.report", "templates"), autoescape=True, trim_blocks=True)
     environment.filters["grouped"] = "{:,}".format
     return environment.get_template("page.html").render(
         title=title,
         summary=summary,
-        fits=fits,
-        curves=curves,
+        fits=summary["fits"],
+        main=next((fit for fit in summary["fits"] if fit["k"] == main), None),
+        images=_images(results, main),
+        table=_sample_table(results[main]) if "sample_ancestry" in results[main] else None,
         colours=ancestry_colours(max(results)),
-        binned=len(order) > MOST_BARS,
+        binned=summary["samples"] > MOST_BARS,
     )

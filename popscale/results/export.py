@@ -13,7 +13,7 @@ from popscale.io.read import stem_of
 from popscale.io.staging import staged
 from popscale.io.tables import as_text, fixed_point, write_bytes
 from popscale.io.vcf_writer import write_vcf
-from popscale.paths import Location, locate
+from popscale.paths import Location, checked_prefix, locate
 from popscale.results import rfmix
 
 
@@ -94,7 +94,7 @@ def export(
     if (format := format.lower()) not in EXPORTS:
         raise OptionError(f"Cannot export as {format}. The formats are {', '.join(EXPORTS)}.")
     ds = result if isinstance(result, xr.Dataset) else open_result(result)
-    stem = prefix or stem_of(ds)
+    stem = checked_prefix(prefix) or stem_of(ds)
     if format != "pong":
         variables.require(ds, "tract_ancestry", source="The result")
     with staged(locate(output), replace=True) as folder:

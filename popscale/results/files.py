@@ -1,76 +1,101 @@
-"""The files of one fit."""
+"""The files of one run."""
 
 import json
+import logging
 from datetime import UTC, datetime
 
 import xarray as xr
 from upath import UPath
 
 from popscale import variables
+from popscale.defaults import MOST_MSP_CALLS
+from popscale.errors import InputError
+from popscale.io.lazy import chunk_shape
+from popscale.io.models import FORMAT_ATTRIBUTE, FORMAT_VERSION, STORE
 from popscale.io.read import stem_of
 from popscale.io.store_writer import write_store
+from popscale.io.vcf_writer import write_vcf
+from popscale.report.gallery import as_results
 from popscale.report.page import render
+from popscale.results import rfmix, text
 from popscale.results.draws import write_draws
-from popscale.results.summary import summarise
-from popscale.results.text import write_estimates, write_loci
+from popscale.results.summary import PROVENANCE, libraries, summarise
 
-#: Raised, with a migration, when what an earlier `result.zarr` holds changes its meaning.
-FORMAT_VERSION = 1
-FORMAT_ATTRIBUTE = "popscale_result_format"
-STORE, REPORT = "result.zarr", "report.html"
+log = logging.getLogger(__name__)
 
-# Each attribute, and its value where a result lacks it.
-_PROVENANCE: dict[str, object] = {
-    "popscale_version": None,
-    "inputs": [],
-    "settings": {},
-    "left_out_contigs": {},
-    "recommended_k": None,
-}
-_CHUNKS = dict.fromkeys(("variants", "samples", "cnvs"), 2**18) | {"runs": 1}
+REPORT = "report.html"
 
 
-def _by_k(result: xr.Dataset | xr.DataTree) -> dict[int, xr.Dataset]:
-    """For each K, the estimates and annotations of the loci that were used. No genotypes."""
-    if isinstance(result, xr.DataTree):
-        fits = [result.root.to_dataset().assign(node.to_dataset()) for node in result.leaves]
+def _stored(result: xr.Dataset) -> xr.Dataset:
+    """The estimates and annotations of the loci that were used. No genotypes."""
+    if "analysis" not in result.attrs:
+        raise InputError("This dataset is no result. Give what fit or another analysis returned, with its attributes.")
+    kept = result[[name for name in (*variables.ANNOTATIONS, *variables.RESULT_VARIABLES) if name in result]]
+    used = {f"{kind}s": f"{kind}_used" for kind in ("variant", "cnv") if f"{kind}_used" in result}
+    kept = kept.isel({dim: result[name].values for dim, name in used.items()}).drop_vars(used.values())
+    kept.attrs = {name: result.attrs.get(name, absent) for name, absent in PROVENANCE.items()} | {
+        "libraries": libraries()
+    }
+    return kept.assign({name: kept[name].compute() for name in variables.ANNOTATIONS if name in kept})
+
+
+def _write_store(results: dict[int, xr.Dataset], main: xr.Dataset, path: UPath) -> None:
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    groups = {"": main.assign_attrs({FORMAT_ATTRIBUTE: FORMAT_VERSION, "created": created})}
+    shared = {*variables.ANNOTATIONS, *variables.QC_VARIABLES} - {"sample_id"}
+    groups |= {
+        f"k/{k}": fit.drop_vars(shared, errors="ignore") for k, fit in results.items() if "log_likelihood" in fit
+    }
+    chunks = dict.fromkeys(("variants", "samples", "cnvs"), 2**18) | {"runs": 1, "tracts": 2**20}
+    if "windows" in main.dims:
+        rows, columns = chunk_shape(main.sizes["samples"])
+        chunks |= {"variants": rows, "samples": columns, "windows": max(16, rows // 16)}
+    write_store(path, groups, chunks)
+
+
+def _write_local(result: xr.Dataset, folder: UPath, stem: str) -> None:
+    rfmix.write_bed(result, folder / f"{stem}.tracts.bed")
+    if (calls := rfmix.msp_calls(result)) <= MOST_MSP_CALLS:
+        rfmix.write_msp(result, folder)
     else:
-        fits = [result]
-    by_k = {}
-    for fit in fits:
-        variables.require(fit, "sample_id", "sample_ancestry", "run_trace", source="The result")
-        kept = fit[[name for name in (*variables.ANNOTATIONS, *variables.RESULT_VARIABLES) if name in fit]]
-        used = {f"{kind}s": f"{kind}_used" for kind in ("variant", "cnv") if f"{kind}_used" in fit}
-        kept = kept.isel({dim: fit[name].values for dim, name in used.items()}).drop_vars(used.values())
-        kept.attrs = {name: fit.attrs.get(name, absent) for name, absent in _PROVENANCE.items()}
-        by_k[fit.sizes["ancestries"]] = kept.compute()
-    return dict(sorted(by_k.items()))
+        log.info(
+            "The .msp.tsv files would hold %s calls, so they are left to popscale export --format msp", f"{calls:,}"
+        )
 
 
-def write_files(result: xr.Dataset | xr.DataTree, folder: UPath, prefix: str | None, log: str) -> None:
-    results = _by_k(result)
-    for k, fit in results.items():
-        if "draw" in fit.dims:
-            results[k] = write_draws(fit, folder / f"draws.{k}.zarr")
+def write_files(result: xr.Dataset | xr.DataTree, folder: UPath, prefix: str | None, run_log: str) -> None:
+    whole = as_results(result)
+    results = {k: _stored(each) for k, each in whole.items()}
+    results |= {
+        k: write_draws(each, folder / f"draws.{k}.zarr")
+        for k, each in results.items()
+        if "draw_sample_ancestry" in each
+    }
     summary = summarise(results)
     main = results.get(summary["recommended_k"], results[max(results)])
     stem = prefix or stem_of(main)
-    created = datetime.now(UTC).isoformat(timespec="seconds")
-    groups = {"": main.assign_attrs({FORMAT_ATTRIBUTE: FORMAT_VERSION, "created": created})}
-    for k, fit in results.items():
-        groups[f"k/{k}"] = fit.drop_vars(set(variables.ANNOTATIONS) - {"sample_id"}, errors="ignore")
-        # Scripts written for ADMIXTURE look for these lines.
-        log += f"Result for K={k}\nLoglikelihood: {float(fit.log_likelihood):.6f}\n"
-        log += f"CV error (K={k}): {float(fit.cv_error):.5f}\n" if "cv_error" in fit else ""
+    _write_store(results, main, folder / STORE)
 
-    write_store(folder / STORE, groups, _CHUNKS)
-    write_loci(main, folder)
-    for fit in results.values():
-        write_estimates(fit, folder, stem)
+    for k, each in results.items():
+        if "sample_ancestry" in each:
+            text.write_proportions(each, folder, stem)
+        if "log_likelihood" in each:
+            text.write_frequencies(each, folder, stem)
+            # Scripts written for ADMIXTURE look for these lines.
+            run_log += f"Result for K={k}\nLoglikelihood: {float(each.log_likelihood):.6f}\n"
+            run_log += f"CV error (K={k}): {float(each.cv_error):.5f}\n" if "cv_error" in each else ""
+    if "log_likelihood" in main:
+        text.write_loci(main, folder)
+    if "qc_count" in main:
+        text.write_qc(whole[max(whole)], folder, stem)
+    if "tract_ancestry" in main:
+        _write_local(main, folder, stem)
+    if summary["analysis"] == "phase" or summary["rephased"]:
+        write_vcf(whole[max(whole)], folder / f"{stem}.phased.vcf.gz", {})
     texts = {
         "summary.json": json.dumps(summary, indent=2) + "\n",
-        "run.log": log,
+        "run.log": run_log,
         REPORT: render(stem, results, summary),
     }
-    for name, text in texts.items():
-        (folder / name).write_bytes(text.encode())
+    for name, content in texts.items():
+        (folder / name).write_bytes(content.encode())

@@ -3,16 +3,17 @@
 import hashlib
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import xarray as xr
 from upath import UPath
 
-from popscale.errors import OptionError, ResourceError, some
+from popscale.errors import ResourceError, some
+from popscale.io.models import FORMAT_ATTRIBUTE, STORE
 from popscale.io.staging import remove, staged
-from popscale.paths import Location, locate
-from popscale.results.files import FORMAT_ATTRIBUTE, REPORT, STORE, write_files
+from popscale.paths import Location, checked_prefix, locate
+from popscale.results.files import REPORT, write_files
 
 log = logging.getLogger(__name__)
 
@@ -37,16 +38,17 @@ def _is_someone_elses(path: UPath) -> bool:
     return False
 
 
+def refuse_someone_elses(paths: Iterable[UPath]) -> None:
+    for path in filter(_is_someone_elses, paths):
+        raise ResourceError(f"{path} is not a popscale result, and would be replaced. Choose another folder.")
+
+
 class ResultFolder:
     def __init__(self, location: Location, prefix: str | None = None) -> None:
-        self._path, self._prefix = locate(location), prefix
-        if prefix is not None and not re.fullmatch(r"[^/\\\0]{1,200}", prefix):
-            raise OptionError(f"--prefix {prefix!r} is not a file name. Give a name alone, and the folder with -o.")
+        self._path, self._prefix = locate(location), checked_prefix(prefix)
         if self._path.is_file():
             raise ResourceError(f"{self._path} is a file. Give a folder for the results.")
-        for path in (self._path / name for name in (STORE, *_OUR_OPENINGS)):
-            if _is_someone_elses(path):
-                raise ResourceError(f"{path} is not a popscale result, and would be replaced. Choose another folder.")
+        refuse_someone_elses(self._path / name for name in (STORE, *_OUR_OPENINGS))
         # Learn now, rather than after the fit, whether it can be written.
         with staged(self._path, replace=False):
             pass
@@ -76,9 +78,9 @@ class ResultFolder:
 
 
 def save(result: xr.Dataset | xr.DataTree, folder: Location, *, prefix: str | None = None) -> None:
-    """Write a result of `fit` as the command line does: `result.zarr`, tables, summary, log and report.
+    """Write an analysis's result as the command line does: `result.zarr`, tables, summary, log and report.
 
-    The files appear together, in place of any with the same names. `prefix` names the `.Q`, `.P` and `.C`
-    files, and is by default the first input's name.
+    The files appear together, in place of any with the same names. `prefix` begins the names of `.Q` and
+    its like, and is by default the first input's name.
     """
     ResultFolder(folder, prefix).save(result)

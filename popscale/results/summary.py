@@ -1,13 +1,38 @@
-"""A fit's figures, for `summary.json` and the report."""
+"""A result's figures, for `summary.json` and the report."""
 
+import platform
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from popscale.report.fits import group_residuals
+from popscale.variables import QC_KINDS
+
 #: Raised when a key of `summary.json` goes or changes its meaning.
 SUMMARY_FORMAT = 1
+#: The attributes that a stored result keeps, each with its value where a result lacks it.
+PROVENANCE: dict[str, object] = {
+    "popscale_version": None,
+    "analysis": "fit",
+    "inputs": [],
+    "settings": {},
+    "left_out_contigs": {},
+    "recommended_k": None,
+    "labels_linked": None,
+    "rephased": False,
+    "libraries": {},
+}
+_DUPLICATE = 2**-1.5
+
+
+def libraries() -> dict[str, str]:
+    return {
+        "Python": platform.python_version(),
+        **{name: import_module(name).__version__ for name in ("numpy", "numba", "dask", "xarray")},
+    }
 
 
 def _posterior(result: xr.Dataset) -> dict[str, Any]:
@@ -31,10 +56,19 @@ def _posterior(result: xr.Dataset) -> dict[str, Any]:
     }
 
 
-def _fit(k: int, result: xr.Dataset) -> dict[str, Any]:
+def _worst_residual(result: xr.Dataset) -> dict[str, Any] | None:
+    means, names = group_residuals(result)
+    if not names:
+        return None
+    return {
+        "groups": [names[each] for each in np.unravel_index(means.argmax(), means.shape)],
+        "correlation": float(means.max()),
+    }
+
+
+def _optimum(result: xr.Dataset) -> dict[str, Any]:
     best = int(result.run_log_likelihood.values.argmax())
     return {
-        "k": k,
         "log_likelihood": float(result.log_likelihood),
         "bic": float(result.bic),
         "cv_error": float(result.cv_error) if "cv_error" in result else None,
@@ -43,19 +77,50 @@ def _fit(k: int, result: xr.Dataset) -> dict[str, Any]:
         "runs": result.sizes["runs"],
         "runs_at_best": int(result.run_reached_best.values.sum()),
         "run_log_likelihoods": result.run_log_likelihood.values.tolist(),
-        "ancestries": result.ancestry_id.values.tolist(),
-        "mean_ancestry": np.nanmean(result.sample_ancestry.values, axis=0).tolist(),
+        "families": result.ancestry_id.values[result.ancestry_is_family.values].tolist(),
+        "worst_residual": _worst_residual(result) if "residual_correlation" in result else None,
         "fst": result.ancestry_fst.values.tolist(),
         "posterior": _posterior(result) if "chain" in result.dims else None,
     }
 
 
+def _fit(k: int, result: xr.Dataset) -> dict[str, Any]:
+    shares = None
+    if "sample_ancestry" in result:
+        references = (
+            result.sample_is_reference.values
+            if "sample_is_reference" in result
+            else np.zeros(result.sizes["samples"], bool)
+        )
+        shares = np.nanmean(result.sample_ancestry.values[~references | references.all()], axis=0).tolist()
+    optimum = _optimum(result) if "log_likelihood" in result else {}
+    return {"k": k, "ancestries": result.ancestry_id.values.tolist(), "mean_ancestry": shares, **optimum}
+
+
+def _qc(result: xr.Dataset) -> dict[str, Any]:
+    steps, counts = result.qc_step_id.values.tolist(), result.qc_count.values
+    return {
+        "steps": steps,
+        "removed": {
+            kind: dict(zip(steps, row.tolist(), strict=True))
+            for kind, row in zip(QC_KINDS.values(), counts, strict=True)
+            if row.any()
+        },
+        "related_pairs": result.sizes["pairs"],
+        "duplicate_pairs": int((result.pair_kinship.values > _DUPLICATE).sum()),
+    }
+
+
 def summarise(results: Mapping[int, xr.Dataset]) -> dict[str, Any]:
     any_k = results[max(results)]
+    absent = np.isnan(any_k.sample_ancestry.values[:, 0]) if "sample_ancestry" in any_k else slice(0)
     return {
         "format_version": SUMMARY_FORMAT,
-        **any_k.attrs,
+        **{name: any_k.attrs.get(name, usual) for name, usual in PROVENANCE.items()},
         **{dim: any_k.sizes.get(dim, 0) for dim in ("samples", "variants", "cnvs")},
-        "samples_without_estimate": any_k.sample_id.values[np.isnan(any_k.sample_ancestry.values[:, 0])].tolist(),
-        "fits": [_fit(k, result) for k, result in results.items()],
+        "samples_without_estimate": any_k.sample_id.values[absent].tolist(),
+        **{name: float(any_k[name]) for name in ("generations", "switch_error_rate") if name in any_k},
+        **({"mean_states": float(any_k.window_state_count.mean())} if "window_state_count" in any_k else {}),
+        "qc": _qc(any_k) if "qc_count" in any_k else None,
+        "fits": [_fit(k, result) for k, result in results.items() if k],
     }

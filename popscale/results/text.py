@@ -1,10 +1,16 @@
-"""A fit as text: tables with ids, and matrices in ADMIXTURE's layout."""
+"""A result as text: tables with ids, and matrices in ADMIXTURE's layout."""
+
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 from upath import UPath
 
-from popscale.io.tables import fixed_point, write_bytes, write_table
+from popscale.io.selection import site_names
+from popscale.io.tables import as_text, fixed_point, write_bytes, write_table
+from popscale.io.vcf_writer import alt_alleles
 
 
 def write_loci(result: xr.Dataset, folder: UPath) -> None:
@@ -15,36 +21,71 @@ def write_loci(result: xr.Dataset, folder: UPath) -> None:
             name: result[f"variant_{name}"].values for name in ("position", "id") if f"variant_{name}" in result
         }
         if "variant_allele" in result:
-            alleles = result.variant_allele.values.astype(object)
-            alt = np.full(len(alleles), "", object)
-            for column in alleles.T[1:]:
-                alt = np.where((alt == "") | (column == ""), alt + column, alt + "," + column)
-            columns |= {"ref": alleles[:, 0], "alt": np.where(alt == "", ".", alt)}
+            columns |= {"ref": result.variant_allele.values[:, 0], "alt": alt_alleles(result.variant_allele.values)}
         write_table(folder / "variants.tsv", columns)
     if "cnvs" in result.dims:
         names = [name for name in ("contig", "start", "end", "id") if f"cnv_{name}" in result]
         write_table(folder / "cnv_loci.tsv", {name: result[f"cnv_{name}"].values for name in names})
 
 
-def write_estimates(result: xr.Dataset, folder: UPath, stem: str) -> None:
-    """`ancestry.K.tsv`, and `.Q`, `.P` and `.C`. Programs that read those need a number in every cell."""
-    q = result.sample_ancestry.values
-    k = q.shape[1]
-    columns = {"sample_id": result.sample_id.values, **dict(zip(result.ancestry_id.values, q.T, strict=True))}
+def _write_matrix(path: UPath, values: NDArray[Any], absent: float) -> None:
+    """Programs that read ADMIXTURE's files need a number in every cell."""
+    write_bytes(path, fixed_point(np.nan_to_num(values, nan=absent), " "))
+
+
+def write_proportions(result: xr.Dataset, folder: UPath, stem: str) -> None:
+    """`ancestry.K.tsv`, `.Q` and `.Q_se`."""
+    q, names, k = result.sample_ancestry.values, result.ancestry_id.values, result.sizes["ancestries"]
+    columns = [("sample_id", result.sample_id.values), *zip(names, q.T, strict=True)]
     if "sample_label" in result:
-        columns["label"] = result.sample_label.values
+        columns.append(("label", result.sample_label.values))
+    if "sample_population" in result:
+        columns.append(("population", np.append(names, "NA")[result.sample_population.values]))
     for part in ("sd", "lower", "upper"):
         if (spread := result.get(f"sample_ancestry_{part}")) is not None:
-            columns |= dict(zip(result.ancestry_id.values + f"_{part}", spread.values.T, strict=True))
+            columns += zip(names + f"_{part}", spread.values.T, strict=True)
     write_table(folder / f"ancestry.{k}.tsv", columns)
-
-    matrices = {"Q": np.nan_to_num(q, nan=1 / k)}
+    _write_matrix(folder / f"{stem}.{k}.Q", q, 1 / k)
     if "sample_ancestry_sd" in result:
-        # No proportion varies more than this.
-        matrices["Q_se"] = np.nan_to_num(result.sample_ancestry_sd.values, nan=0.5)
+        # No proportion varies by more than a half.
+        _write_matrix(folder / f"{stem}.{k}.Q_se", result.sample_ancestry_sd.values, 0.5)
+
+
+def write_frequencies(result: xr.Dataset, folder: UPath, stem: str) -> None:
+    """`.P` and `.C`."""
     if "variants" in result.dims:
-        matrices["P"] = 1 - np.nan_to_num(result.variant_ancestry_frequency.values, nan=0.5)
+        _write_matrix(
+            folder / f"{stem}.{result.sizes['ancestries']}.P", 1 - result.variant_ancestry_frequency.values, 0.5
+        )
     if "cnvs" in result.dims:
-        matrices["C"] = np.nan_to_num(result.cnv_ancestry_frequency.values, nan=0.5)
-    for extension, matrix in matrices.items():
-        write_bytes(folder / f"{stem}.{k}.{extension}", fixed_point(matrix, " "))
+        _write_matrix(folder / f"{stem}.{result.sizes['ancestries']}.C", result.cnv_ancestry_frequency.values, 0.5)
+
+
+def write_qc(result: xr.Dataset, folder: UPath, stem: str) -> None:
+    """Each sample's outcome, the relatives, and the lists that `--keep` and `--extract` take."""
+    ids, steps = result.sample_id.values, result.sample_qc_step.values
+    columns = {"sample_id": ids, "outcome": result.qc_step_id.values[steps]}
+    for number, scores in enumerate(result.sample_component.values.T if "sample_component" in result else (), 1):
+        columns[f"PC{number}"] = np.where(np.isnan(scores), "NA", np.char.mod("%.5g", scores))
+    write_table(folder / f"{stem}.samples.tsv", columns)
+    first, second = ids[result.pair_sample.values.T]
+    write_table(folder / f"{stem}.relatives.tsv", {"ID1": first, "ID2": second, "Kinship": result.pair_kinship.values})
+
+    loci = []
+    if "variant_qc_step" in result:
+        kept = result[["contig_id", *(name for name in result if str(name).startswith("variant_"))]].isel(
+            variants=result.variant_qc_step.values == 0
+        )
+        names = pd.Index(
+            result.variant_id.values if "variant_id" in result else np.full(result.sizes["variants"], "."), dtype=object
+        )
+        unclear = (names.duplicated(keep=False) | (names == "."))[result.variant_qc_step.values == 0]
+        loci.append(
+            np.where(unclear, site_names(kept), names[result.variant_qc_step.values == 0])
+            if unclear.any()
+            else kept.variant_id.values
+        )
+    if "cnv_qc_step" in result and "cnv_id" in result:
+        loci.append(result.cnv_id.values[result.cnv_qc_step.values == 0])
+    for extension, listed in (("keep", ids[steps == 0]), ("extract", np.concatenate(loci))):
+        write_bytes(folder / f"{stem}.{extension}.txt", ["".join(f"{as_text(name)}\n" for name in listed).encode()])

@@ -53,9 +53,9 @@ def _lazy_draws(
     return lazy_calls(readers, chunks)
 
 
-def _places(loci: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+def _places(loci: int, count: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
     """Contig indices and positions, evenly over the contigs."""
-    contigs = np.arange(loci) * _CONTIGS // loci
+    contigs = np.arange(loci) * count // loci
     return contigs.astype(np.int32), (np.arange(loci) - np.searchsorted(contigs, contigs) + 1) * _SPACING
 
 
@@ -69,6 +69,7 @@ def simulate_cohort(
     variants: int,
     k: int,
     cnvs: int = 0,
+    contigs: int = _CONTIGS,
     fst: float | None = None,
     admixed: float = ADMIXED,
     rare: float = RARE,
@@ -79,7 +80,7 @@ def simulate_cohort(
 
     Parameters
     ----------
-    samples, variants, cnvs, k
+    samples, variants, cnvs, contigs, k
         How many of each, and of populations, whose sizes are unequal.
     fst
         The drift along each branch of the tree. By default each is drawn from 0.01 to 0.1.
@@ -95,6 +96,7 @@ def simulate_cohort(
         ("--samples", samples, 1, MOST),
         ("--variants", variants, 1, MOST),
         ("--cnvs", cnvs, 0, MOST),
+        ("The number of contigs", contigs, 1, MOST),
         ("-k", k, 1, LARGEST_K),
         ("--fst", drift[0], 1e-6, 0.99),
         ("--admixed", admixed, 0, 1),
@@ -112,13 +114,13 @@ def simulate_cohort(
     snps = np.where(rng.random(variants) < rare, low, rng.uniform(0.05, 0.95, variants))
     frequencies = _drifted(np.append(snps, rng.uniform(0.02, 0.3, cnvs)), k, drift, rng)
 
-    contig_ids, (contigs, positions) = numbered("", _CONTIGS), _places(variants)
+    contig_ids, (indices, positions) = numbered("", contigs), _places(variants, contigs)
     ds = _lazy_draws(frequencies[:variants], proportions, missing, rng).assign(
         variables.dataset(
             sample_id=numbered("sample", samples),
             sample_label=np.where(mixed, "admixed", numbered("pop", k)[home]),
             contig_id=contig_ids,
-            variant_contig=contigs,
+            variant_contig=indices,
             variant_position=positions,
             variant_length=np.ones(variants, np.int32),
             variant_id=numbered("snp", variants),
@@ -129,10 +131,10 @@ def simulate_cohort(
     )
     if cnvs:
         present = _lazy_draws(frequencies[variants:], proportions, missing, rng).call_genotype.data[..., 0]
-        contigs, positions = _places(cnvs)
+        indices, positions = _places(cnvs, contigs)
         deletions = variables.dataset(
             cnv_id=numbered("cnv", cnvs),
-            cnv_contig=contig_ids[contigs],
+            cnv_contig=contig_ids[indices],
             cnv_start=positions + 1_000,
             cnv_end=positions + 3_000,
             cnv_copy_number=np.where(present == MISSING, present, 2 - present),

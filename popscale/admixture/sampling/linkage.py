@@ -19,7 +19,7 @@ _CHANCE = 10
 _WIDEST_WINDOW, _FEWEST_WINDOWS = 2e6, 32
 # Loci with no position are taken to be in order, this far apart.
 _SPACING = 20_000
-_PROBES, _FEWEST_BATCHES, _MOST_BATCHES, _SCORES = 4, 2, 32, 20_000
+_PROBES, _FEWEST_BATCHES, _MOST_BATCHES, _SCORES = 4, 2, 16, 8_000
 # Less inflation than this cannot be told from none.
 _NOTICEABLE = 1.1
 
@@ -29,10 +29,10 @@ def thinned(cohort: Cohort) -> Cohort:
 
     Structure alone correlates the most informative SNPs too, but at any distance, and those must stay.
     """
-    snps = int(np.sum(cohort.used.get("variant", 0)))
+    snps = cohort.snps
     rows = np.lexsort(cohort.places[:snps].T[::-1])
     while True:
-        pairs = neighbours(cohort, rows, _NEIGHBOURS + 1, _MOST_R2 + _CHANCE / cohort.called.sum())
+        pairs = neighbours(cohort, rows, _MOST_R2 + _CHANCE / cohort.called.sum(), _NEIGHBOURS + 1)
         gaps = pairs.later - pairs.earlier
         near, far = (gaps <= 0.1 * _NEIGHBOURS).sum(), (gaps > 0.9 * _NEIGHBOURS).sum()
         # Short contigs have fewer far pairs to show.
@@ -80,7 +80,7 @@ def inflation(cohort: Cohort, q: Floats, f: Floats, rng: np.random.Generator) ->
     whitened = (differences * weights) @ (vectors[:, 1:] / np.sqrt(values[1:].clip(1e-6)))
 
     squares = np.zeros(2)
-    for _ in range(int(np.clip(_SCORES / (_PROBES * len(q)), _FEWEST_BATCHES, _MOST_BATCHES))):
+    for _ in range(int(np.clip(_SCORES / (_PROBES * cohort.called.sum()), _FEWEST_BATCHES, _MOST_BATCHES))):
         directions = rng.standard_normal((k - 1, _PROBES))
         probes = (whitened @ (directions / np.linalg.norm(directions, axis=0))).astype(np.float32)
         for index, signs in enumerate((_window_signs(cohort.places, rng)[:, None], rng.choice((-1, 1), probes.shape))):

@@ -1,34 +1,22 @@
-"""Matplotlib figures of a fit."""
+"""The bar plot of ancestry proportions."""
 
-from collections.abc import Mapping
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from popscale.report.axes import WIDTH, add_legend, groups_of
 from popscale.report.colours import ancestry_colours
 
 #: Past this many samples, neighbours share a bar.
 MOST_BARS = 2000
 
-WIDTH = 10.0
-BLUE, GREY = "#0072b2", "#aaaaaa"
-_LONGEST_LABEL = 24
 _CHARACTERS_ACROSS = 125
 _NAMES_ACROSS = 75
 _LEGEND_COLUMNS = 12
-
-
-def groups_of(result: xr.Dataset) -> tuple[NDArray[np.intp], list[str]]:
-    """Each sample's index into the sorted labels."""
-    labels = result.sample_label.values if "sample_label" in result else np.full(result.sizes["samples"], "", object)
-    groups, names = pd.factorize(labels, sort=True)
-    return groups, [name or ("no label" if len(names) > 1 else "") for name in names]
 
 
 def sample_order(result: xr.Dataset) -> NDArray[np.intp]:
@@ -49,7 +37,7 @@ def bar_plot(result: xr.Dataset, order: NDArray[np.intp] | None = None) -> Figur
     edges = np.union1d(borders, np.linspace(0, len(q), min(len(q), MOST_BARS) + 1).round().astype(int))
     tops = (np.add.reduceat(q, edges[:-1]) / np.diff(edges)[:, None]).cumsum(axis=1)
 
-    labels = [names[group][:_LONGEST_LABEL] for group in groups[order][borders[:-1]]]
+    labels = [names[group] for group in groups[order][borders[:-1]]]
     centres = (borders[:-1] + borders[1:]) / 2
     crowded = any(
         (len(left) + len(right) + 2) / 2 > _CHARACTERS_ACROSS * gap / len(q)
@@ -77,48 +65,5 @@ def bar_plot(result: xr.Dataset, order: NDArray[np.intp] | None = None) -> Figur
     axes.tick_params(labelsize=9)
     axes.tick_params(axis="x", length=0)
     axes.spines[:].set_visible(False)
-    figure.legend(
-        layers,
-        result.ancestry_id.values,
-        loc="upper right",
-        ncols=_LEGEND_COLUMNS,
-        frameon=False,
-        fontsize=9,
-        handlelength=1,
-        columnspacing=1.2,
-    )
-    return figure
-
-
-def small_axes(across: str, up: str) -> tuple[Figure, Axes]:
-    """Half the page wide, with whole numbers across."""
-    figure = Figure(figsize=(WIDTH / 2, 2.3))
-    axes = figure.add_axes((0.2, 0.2, 0.77, 0.75), xlabel=across, ylabel=up)
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
-    axes.tick_params(labelsize=9)
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure, axes
-
-
-def convergence_plot(result: xr.Dataset) -> Figure:
-    """How far each run's log-likelihood was below the best, by iteration."""
-    figure, axes = small_axes("Iteration", "Below the best")
-    ends = result.run_log_likelihood.values
-    # The logarithm is taken here because Matplotlib's log axes load its slow typesetter for mathematics.
-    gaps = np.log10(np.maximum(float(result.log_likelihood) - result.run_trace.values, 0.01))
-    for run in np.argsort(ends, kind="stable"):
-        colour = BLUE if result.run_reached_best.values[run] else GREY
-        axes.plot(np.arange(1, gaps.shape[1] + 1), gaps[run], color=colour, linewidth=1.2)
-    powers = np.arange(-2, np.nanmax(gaps) + 1, 2)
-    axes.set_yticks(powers, [f"{10**power:g}" for power in powers])
-    return figure
-
-
-def criterion_plot(results: Mapping[int, xr.Dataset], name: str, title: str) -> Figure:
-    """`cv_error` or `bic` against K, with the lowest marked."""
-    figure, axes = small_axes("K", title)
-    ks, values = np.array(list(results)), np.array([float(result[name]) for result in results.values()])
-    axes.plot(ks, values, "o-", color=GREY, markersize=4)
-    axes.plot(ks[values.argmin()], values.min(), "o", color=BLUE, markersize=8)
-    axes.yaxis.set_major_formatter("{x:.4g}")
+    add_legend(figure, list(layers), result.ancestry_id.values.tolist(), _LEGEND_COLUMNS)
     return figure

@@ -1,0 +1,166 @@
+"""CNV calls and segments, one to a row, merged into common loci."""
+
+import logging
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+from upath import UPath
+
+from popscale import variables
+from popscale.errors import InputError
+from popscale.io.cnv_table import MOST_CELLS, copy_number, position, role_of
+from popscale.io.sites import plain_name
+from popscale.io.tables import number, read_lines, read_rows
+from popscale.variables import MISSING
+
+log = logging.getLogger(__name__)
+
+_PENNCNV = re.compile(r"\s*(\S+):(\d+)-(\d+)\s+numsnp=\S+\s+length=\S+\s+state\d+,cn=(\d+)\s+(\S+)")
+# Calls are of one locus if each covers this share of the other. A locus is kept if so many samples have it.
+_OVERLAP, _COMMON = 0.5, 0.01
+# A segment whose mean log2 ratio is nearer 0 than this is normal.
+_LEAST_RATIO = 0.3
+_WORDS = {"del": 1, "deletion": 1, "loss": 1, "dup": 3, "duplication": 3, "gain": 3}
+
+Call = tuple[str, str, int, int, int]
+
+
+class Calls(NamedTuple):
+    table: pd.DataFrame
+    #: Whether normal stretches are listed too, so that a gap is unknown rather than normal.
+    tiled: bool
+
+
+def _penncnv(path: UPath) -> Iterator[Call]:
+    started = False
+    for line_number, line in read_lines(path):
+        if call := _PENNCNV.match(line):
+            started = True
+            yield call[5], call[1], int(call[2]), int(call[3]), min(int(call[4]), 127)
+        elif started:
+            raise InputError(f"{path}, line {line_number}: this is no PennCNV call. Mend or remove that line.")
+
+
+def _from_ratio(cell: str) -> int:
+    if not abs(ratio := number(cell)) < 50:
+        return min(copy_number(cell), MISSING)
+    return (
+        2
+        if abs(ratio) < _LEAST_RATIO
+        else min(round(2 * 2**ratio), 1)
+        if ratio < 0
+        else min(max(round(2 * 2**ratio), 3), 127)
+    )
+
+
+def _table(path: UPath) -> tuple[list[Call], bool] | None:
+    rows = read_rows(path)
+    for _, header in zip(range(30), rows, strict=False):
+        roles = list(map(role_of, header.cells))
+        has = {"cnv_contig", "cnv_start", "cnv_end"} <= set(roles)
+        # A table of CNVs by samples may have an id and a type too, but it has no copy number or ratio.
+        if has and (
+            {"sample", "type"} <= set(roles) or ({"sample", "cnv_id"} & set(roles) and {"copies", "ratio"} & set(roles))
+        ):
+            break
+    else:
+        return None
+    value = next(role for role in ("copies", "ratio", "type") if role in roles)
+    sample, contig, start, end, column = (
+        roles.index(role)
+        for role in ("sample" if "sample" in roles else "cnv_id", "cnv_contig", "cnv_start", "cnv_end", value)
+    )
+    calls = []
+    for row in rows:
+        if row.cells != header.cells:
+            try:
+                cell = row.cells[column]
+                copies = _from_ratio(cell) if value == "ratio" else _WORDS.get(cell.lower()) or copy_number(cell)
+                name = (
+                    f"{row.cells[roles.index('family')]} {row.cells[sample]}"
+                    if "family" in roles
+                    else row.cells[sample]
+                )
+                calls.append((name, row.cells[contig], position(path, row, start), position(path, row, end), copies))
+            except (IndexError, ValueError) as error:
+                raise (
+                    error
+                    if isinstance(error, InputError)
+                    else InputError(
+                        f"{path}, line {row.line}: no {header.cells[column]} can be read here. Mend or remove that line."
+                    )
+                ) from None
+    return calls, value == "ratio"
+
+
+def read_calls(path: UPath, head: list[str]) -> Calls | None:
+    """None if the file, which starts with these lines, is of another kind."""
+    found = (list(_penncnv(path)), False) if any(map(_PENNCNV.match, head)) else _table(path)
+    if found is None:
+        return None
+    table = pd.DataFrame(found[0], columns=["sample", "contig", "start", "end", "copies"])
+    if not len(table) or (table.end < table.start).any():
+        raise InputError(f"{path} has no calls, or one that ends before it starts. Give the caller's own output.")
+    return Calls(table, found[1])
+
+
+def _loci(calls: pd.DataFrame, fewest: float) -> list[tuple[int, int]]:
+    """On one contig. The commonest span that is left founds a locus, and takes every call that overlaps it enough."""
+    spans = calls.groupby(["start", "end"]).size()
+    (starts, ends), counts = (spans.index.get_level_values(level).to_numpy() for level in (0, 1)), spans.to_numpy()
+    free, loci = np.ones(len(spans), bool), []
+    for founder in np.argsort(-counts, kind="stable"):
+        if free[founder]:
+            start, end = starts[founder], ends[founder]
+            near = slice(*np.searchsorted(starts, (2 * start - end - 1, end + 1)))
+            shared = np.minimum(ends[near], end) - np.maximum(starts[near], start) + 1
+            members = free[near] & (shared >= _OVERLAP * (np.maximum(ends[near] - starts[near], end - start) + 1))
+            free[near] &= ~members
+            loci += [(start, end)] * int(counts[near][members].sum() >= fewest)
+    return sorted(loci)
+
+
+def _copies(calls: pd.DataFrame, loci: list[tuple[int, int]], samples: int, absent: int) -> Iterator[NDArray[np.int8]]:
+    """A sample has the copy number of its call that covers most of the locus, if that is at least half."""
+    starts, ends, people, copies = calls.sort_values("start")[["start", "end", "person", "copies"]].to_numpy().T
+    reached = np.maximum.accumulate(ends)
+    for start, end in loci:
+        near = slice(np.searchsorted(reached, start), np.searchsorted(starts, end, side="right"))
+        shared = np.minimum(ends[near], end) - np.maximum(starts[near], start) + 1
+        covering = np.flatnonzero(shared >= _OVERLAP * (end - start + 1))
+        covering = covering[np.argsort(shared[covering], kind="stable")]
+        row = np.full(samples, absent, np.int8)
+        row[people[near][covering]] = copies[near][covering]
+        yield row
+
+
+def merged(path: UPath, calls: Calls) -> xr.Dataset:
+    people, names = pd.factorize(calls.table["sample"])
+    spans, rows = [], []
+    for _, on_contig in calls.table.assign(person=people).groupby(calls.table.contig.map(plain_name), sort=False):
+        loci = _loci(on_contig[(on_contig.copies != 2) & (on_contig.copies >= 0)], _COMMON * len(names))
+        spans += [(on_contig.contig.iloc[0], *locus) for locus in loci]
+        if len(spans) * len(names) > MOST_CELLS:
+            raise InputError(
+                f"{path} gives over {MOST_CELLS:,.0f} copy numbers. Keep only its commoner or surer calls."
+            )
+        rows += _copies(on_contig, loci, len(names), MISSING if calls.tiled else 2)
+    if not spans:
+        raise InputError(f"{path} has no CNV that {_COMMON:.0%} of its samples share. Give calls of common CNVs.")
+    log.info(
+        "Merged %s calls of %s samples into %s common CNVs", *(f"{len(each):,}" for each in (calls.table, names, spans))
+    )
+    contigs, starts, ends = zip(*spans, strict=True)
+    return variables.dataset(
+        sample_id=np.array(names, object),
+        cnv_id=np.array(["{}:{}-{}".format(*span) for span in spans], object),
+        cnv_contig=np.array(contigs, object),
+        cnv_start=np.array(starts, np.int64),
+        cnv_end=np.array(ends, np.int64),
+        cnv_copy_number=np.array(rows),
+    )

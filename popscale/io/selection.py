@@ -1,0 +1,129 @@
+"""Choosing samples, variants and regions."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+from upath import UPath
+
+from popscale import variables
+from popscale.errors import InputError, OptionError, some
+from popscale.io.sites import plain_name
+from popscale.io.tables import read_cells
+from popscale.paths import Location, existing_file
+
+log = logging.getLogger(__name__)
+
+#: A file of names, or the names.
+Names = Location | Iterable[str] | None
+
+_REGION = re.compile(r"(.+?)(?::([\d,]+)?(-)?([\d,]+)?)?")
+
+
+def _listed(names: Names, known: set[str], what: str, must_match: bool) -> set[str]:
+    """In a file, the names are the column that matches most: the first, the second, or both as `FID_IID`."""
+    assert names is not None
+    if isinstance(names, str | os.PathLike | UPath):
+        source = existing_file(names)
+        rows = [cells for _, cells in read_cells(source)]
+        columns = [
+            [joiner.join(row[part]) for row in rows]
+            for part, joiner in ((slice(1, 2), ""), (slice(1), ""), (slice(2), "_"), (slice(None), " "))
+        ]
+        listed, where = max(columns, key=lambda column: len(known.intersection(column))), source.name
+    else:
+        listed, where = list(map(str, names)), "the list"
+    if known.isdisjoint(listed) and must_match:
+        raise InputError(
+            f"No name in {where} is among the {what}: it has {some(filter(None, listed or columns[1]))} against {some(known)}. Use the same names."
+        )
+    if strangers := [name for name in listed if name and name not in known]:
+        log.warning("Names in %s that are not among the %s: %d (%s)", where, what, len(strangers), some(strangers, 10))
+    return known.intersection(listed)
+
+
+def _chosen(names: list[NDArray[Any]], wanted: Names, unwanted: Names, what: str) -> NDArray[np.bool_]:
+    """Each row has a name in each of `names`, and any will do."""
+    known = set().union(*names) - {"."}
+    chosen = np.ones(len(names[0]), bool)
+    for listed, keep in ((wanted, True), (unwanted, False)):
+        if listed is not None:
+            found = _listed(listed, known, what, keep)
+            chosen &= np.any([pd.Index(each, dtype=object).isin(found) for each in names], axis=0) == keep
+    return chosen
+
+
+def site_names(ds: xr.Dataset) -> NDArray[np.object_]:
+    """`contig:position:REF:ALT`, which names a variant that has no id."""
+    parts = ds.contig_id.values[ds.variant_contig.values], ds.variant_position.values, *ds.variant_allele.values.T[:2]
+    return np.array(list(map("{}:{}:{}:{}".format, *parts)), object)
+
+
+def _within(
+    regions: str | Iterable[str], contigs: NDArray[Any], starts: NDArray[Any], ends: NDArray[Any]
+) -> NDArray[np.bool_]:
+    kinds, names = pd.factorize(contigs)
+    plain, inside = np.array(list(map(plain_name, names)), object), np.zeros(len(contigs), bool)
+    # A comma before three digits and a dash or the end is a thousands mark, if the region has a colon.
+    texts = [regions] if isinstance(regions, str) else regions
+    for region in (
+        part.strip()
+        for text in texts
+        for part in re.sub(
+            r"(?<=[:-])\d{1,3}(,\d{3}(?![\w:]))+", lambda digits: digits[0].replace(",", ""), text
+        ).split(",")
+    ):
+        if not (parts := _REGION.fullmatch(region)):
+            raise OptionError(f"Cannot read the region {region!r}. Write it as chr22 or chr22:20000000-25000000.")
+        contig, first, dash, last = (region, None, None, None) if plain_name(region) in plain else parts.groups()
+        low, high = int(first or 0), int(last) if last else int(first) if first and not dash else np.inf
+        inside |= (plain == plain_name(contig))[kinds] & (ends >= low) & (starts <= high)
+    return inside
+
+
+def select(
+    ds: xr.Dataset, keep: Names, remove: Names, extract: Names, exclude: Names, regions: str | Iterable[str] | None
+) -> xr.Dataset:
+    """CNVs are chosen by region, and by name if `extract` names any."""
+    chosen = {dim: np.ones(ds.sizes[dim], bool) for dim in ("samples", "variants", "cnvs") if dim in ds.dims}
+    if keep is not None or remove is not None:
+        chosen["samples"] = _chosen([ds.sample_id.values], keep, remove, "samples")
+        ds = ds.assign(variables.dataset(sample_row=np.arange(ds.sizes["samples"])))
+    if extract is not None or exclude is not None:
+        cnvs = ds.cnv_id.values if "cnv_id" in ds else np.full(ds.sizes.get("cnvs", 0), ".", object)
+        snps = (
+            [ds.get("variant_id", ds.variant_position).values, site_names(ds)]
+            if "variants" in chosen
+            else [np.empty(0, object)]
+        )
+        marks = np.split(
+            _chosen([np.append(names, cnvs) for names in snps], extract, exclude, "variants"), [len(snps[0])]
+        )
+        chosen |= {
+            dim: mark
+            for dim, mark in zip(("variants", "cnvs"), marks, strict=True)
+            if dim in chosen and (mark.any() or dim == "variants")
+        }
+    if regions:
+        if "variants" in chosen:
+            chosen["variants"] &= _within(
+                regions, ds.contig_id.values[ds.variant_contig.values], *[ds.variant_position.values] * 2
+            )
+        if "cnv_contig" in ds:
+            chosen["cnvs"] &= _within(regions, ds.cnv_contig.values, ds.cnv_start.values, ds.cnv_end.values)
+    if not chosen["samples"].any() or not any(marks.any() for dim, marks in chosen.items() if dim != "samples"):
+        contigs = f" The contigs are {some(ds.contig_id.values, 30)}." if regions and "contig_id" in ds else ""
+        raise OptionError(
+            f"The selection leaves no {'loci' if chosen['samples'].any() else 'samples'}. Widen it.{contigs}"
+        )
+    for dim, marks in chosen.items():
+        if not marks.all():
+            log.info("Selected %s of %s %s", f"{marks.sum():,}", f"{len(marks):,}", dim)
+            ds = ds.isel({dim: marks}) if marks.any() else ds.drop_dims(dim)
+    return ds

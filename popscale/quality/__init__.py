@@ -1,0 +1,1 @@
+"""Quality control: filters, relatives and exploratory PCA."""

@@ -1,0 +1,201 @@
+"""The steps of quality control, in order."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from popscale.cohort.calls import LOCI, SAMPLES
+from popscale.cohort.kinship import CLOSE, Relatives, redundant, relatives
+from popscale.cohort.load import Cohort
+from popscale.cohort.pruning import Pairs, keys_of, linked_pairs, neighbours, survivors
+from popscale.errors import InputError, OptionError, some
+from popscale.io.kinship import read_kinship
+from popscale.kernels.likelihood import Doubles
+from popscale.kernels.linkage import Indices
+from popscale.kernels.quality import hardy_weinberg
+from popscale.paths import existing_file
+from popscale.qc_options import QcOptions
+
+log = logging.getLogger(__name__)
+
+#: What a sample or locus can be set aside for. Its step is its place in this list, and 0 means kept.
+STEPS = (
+    "kept",
+    "contig",
+    "missing",
+    "relative",
+    "frequency",
+    "Hardy-Weinberg",
+    "inside a CNV",
+    "spacing",
+    "invariant",
+    "LD",
+)
+
+_LOCUS_MISSING, _SAMPLE_MISSING, _SPARSE_SAMPLE = 0.05, 0.1, 0.2
+_CNV_R2, _CNV_REACH = 0.1, 500_000
+_MOST_COMPARED = 50_000
+
+
+@dataclass
+class Sieve:
+    """Each method is a step. `cohort` loses the samples set aside as it goes, and keeps every row."""
+
+    ds: xr.Dataset
+    cohort: Cohort
+    options: QcOptions
+
+    def __post_init__(self) -> None:
+        self.sample_steps, self.row_steps = (
+            np.zeros(count, np.int8) for count in (self.cohort.calls.samples, self.cohort.calls.loci)
+        )
+        self.is_snp = np.arange(self.cohort.calls.loci) < self.cohort.snps
+        self.relatives = Relatives(np.empty((0, 2), int), np.empty(0, np.float32))
+        self._sample_calls = np.zeros(self.cohort.calls.samples)
+
+    def _drop(self, step: str, rows: NDArray[Any]) -> None:
+        chosen = np.zeros(len(self.row_steps), bool)
+        chosen[rows] = True
+        self.row_steps[chosen & (self.row_steps == 0)] = STEPS.index(step)
+
+    def _set_aside(self, step: str, samples: NDArray[np.bool_]) -> None:
+        self.sample_steps[samples & (self.sample_steps == 0)] = STEPS.index(step)
+        if not (self.sample_steps == 0).any():
+            raise InputError("Quality control leaves no sample. Raise --max-sample-missing.")
+        if samples.any():
+            self.cohort = self.cohort.of_samples(self.sample_steps == 0)
+
+    def kept(self, snps: bool) -> Indices:
+        """The rows of one kind that are left, in order of place."""
+        rows = np.flatnonzero((self.row_steps == 0) & (self.is_snp == snps))
+        return rows[np.argsort(keys_of(self.cohort, rows), kind="stable")]
+
+    def _protect_groups(self, failing: NDArray[np.bool_], missing: Doubles, limit: float) -> None:
+        labels = self.ds.sample_label.values if "sample_label" in self.ds else np.full(len(failing), "")
+        groups = (
+            pd.DataFrame({"lost": failing, "missing": missing}).groupby(labels).agg({"lost": "mean", "missing": "max"})
+        )
+        if len(lost := groups[(groups.lost > 0.5) & (groups.index != "")]):
+            raise InputError(
+                f"Quality control would remove most of {some(lost.index)}, which miss over {limit:.0%} of their calls. "
+                f"Give --max-sample-missing {np.ceil(100 * lost.missing.max()) / 100} to keep them, or drop them with --remove."
+            )
+
+    def missing_samples(self) -> None:
+        """By their SNPs, if there are any. In sparse data, only those with far fewer calls than the rest fail."""
+        judged = self.is_snp if self.is_snp.any() else ~self.is_snp
+        self._sample_calls = self.cohort.calls.counts(SAMPLES, judged).sum(axis=1)
+        missing, limit = 1 - self._sample_calls / judged.sum(), self.options.max_sample_missing
+        if limit is None:
+            limit = (
+                _SAMPLE_MISSING
+                if np.quantile(missing, 0.75) <= _SAMPLE_MISSING / 2
+                else 1 - _SPARSE_SAMPLE * (1 - np.median(missing))
+            )
+        self._protect_groups(failing := missing > limit + 1e-9, missing, limit)
+        self._set_aside("missing", failing)
+
+    def missing_loci(self) -> None:
+        self._counts = self.cohort.calls.counts(LOCI)
+        missing = 1 - self._counts.sum(axis=1) / (self.sample_steps == 0).sum()
+        for kind in (self.is_snp, ~self.is_snp):
+            if kind.any():
+                limit = (
+                    max(_LOCUS_MISSING, np.median(missing[kind]))
+                    if self.options.max_missing is None
+                    else self.options.max_missing
+                )
+                self._drop("missing", kind & (missing > limit + 1e-9))
+
+    def close_relatives(self) -> None:
+        samples = np.flatnonzero(self.sample_steps == 0)
+        if self.options.kinship:
+            pairs, kinship = read_kinship(existing_file(self.options.kinship), self.ds.sample_id.values.tolist())
+            close = (kinship > CLOSE) & (self.sample_steps[pairs] == 0).all(axis=1)
+            self.relatives = Relatives(pairs[close], kinship[close])
+        elif self.options.relatives:
+            if len(samples) > _MOST_COMPARED:
+                raise OptionError(
+                    f"Comparing {len(samples):,} samples in pairs is past the limit of {_MOST_COMPARED:,}. "
+                    "Give a KING table with --kinship, or --no-relatives."
+                )
+            self.relatives = relatives(self.cohort, samples, self.row_steps == 0)
+        if len(self.relatives.pairs):
+            self._set_aside("relative", redundant(self.relatives.pairs, self._sample_calls))
+            self._counts = self.cohort.calls.counts(LOCI)
+
+    def frequencies(self) -> None:
+        minor = self.cohort.minor_frequency
+        self._drop("frequency", self.is_snp & (minor < self.options.min_maf - 1e-9))
+        self._drop("invariant", ~self.is_snp & (minor == 0))
+        # The test is of diploid calls, which a locus with any haploid ones does not separate.
+        rows = np.flatnonzero(
+            (self.row_steps == 0) & self.is_snp & (2 * self._counts.sum(axis=1) == self.cohort.trials)
+        )
+        self._drop(
+            "Hardy-Weinberg",
+            rows[hardy_weinberg(self._counts[rows], self.options.hwe_test == "excess") < self.options.hwe],
+        )
+
+    def _cnv_spans(self, rows: Indices) -> tuple[Indices, Indices]:
+        """The keys of the ends of some CNVs."""
+        starts = keys_of(self.cohort, rows)
+        lengths = (
+            (self.ds.cnv_end - self.ds.cnv_start).values[self.cohort.used["cnv"]].clip(0)
+            if "cnv_end" in self.ds
+            else None
+        )
+        return starts, starts + (0 if lengths is None else lengths[rows - self.cohort.snps])
+
+    def snps_in_cnvs(self) -> None:
+        snps, cnvs = (
+            self.kept(snps=True),
+            np.flatnonzero(~self.is_snp & (self.cohort.minor_frequency > 0) & (self.cohort.places[:, 1] > 0)),
+        )
+        if len(cnvs):
+            (starts, ends), keys = map(np.sort, self._cnv_spans(cnvs)), keys_of(self.cohort, snps)
+            self._drop("inside a CNV", snps[np.searchsorted(starts, keys, side="right") > np.searchsorted(ends, keys)])
+
+    def spacing(self) -> None:
+        if self.options.min_spacing:
+            snps = self._placed(snps=True)
+            keys, close, at = keys_of(self.cohort, snps), np.ones(len(snps), bool), 0
+            following = np.searchsorted(keys, keys + self.options.min_spacing).tolist()
+            while at < len(keys):
+                close[at], at = False, following[at]
+            self._drop("spacing", snps[close])
+
+    def _placed(self, snps: bool) -> Indices:
+        rows = self.kept(snps)
+        return rows[self.cohort.places[rows, 1] > 0]
+
+    def linked_snps(self) -> None:
+        if self.options.max_r2 < 1:
+            snps = self._placed(snps=True)
+            self._drop(
+                "LD",
+                snps[
+                    ~survivors(
+                        self.cohort, snps, neighbours(self.cohort, snps, self.options.max_r2, *self.options.window)
+                    )
+                ],
+            )
+
+    def _near(self, cnvs: Indices, others: Indices) -> Pairs:
+        (starts, ends), keys = self._cnv_spans(cnvs), keys_of(self.cohort, others)
+        reach = np.searchsorted(keys, starts - _CNV_REACH), np.searchsorted(keys, ends + _CNV_REACH, side="right")
+        return linked_pairs(self.cohort, cnvs, others, *reach, _CNV_R2)
+
+    def linked_cnvs(self) -> None:
+        if self.options.max_r2 < 1 and len(cnvs := self._placed(snps=False)):
+            self._drop("LD", cnvs[self._near(cnvs, self._placed(snps=True)).later])
+            cnvs = self._placed(snps=False)
+            earlier, later = self._near(cnvs, cnvs)
+            self._drop(
+                "LD", cnvs[~survivors(self.cohort, cnvs, Pairs(later[later > earlier], earlier[later > earlier]))]
+            )
