@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from popscale.cohort.calls import Lines
+from popscale.cohort.calls import SAMPLES, Lines
 from popscale.cohort.load import Cohort
 from popscale.kernels.calls import Words
 from popscale.kernels.likelihood import Floats
@@ -15,6 +15,7 @@ from popscale.kernels.quality import by_sample, kinships
 
 #: Halfway, on a log scale, between second-degree relatives and third.
 CLOSE = 2**-3.5
+_HYBRID, _SAME = 2.0, 0.45
 _MOST_SNPS, _LEAST_FREQUENCY, _FEWEST_HETEROZYGOTES, _PEOPLE_PER_TASK = 16_384, 0.05, 200, 2048
 
 
@@ -38,7 +39,11 @@ def _close_pairs(first: Indices, second: Indices, lines: Words) -> Relatives:
 
 
 def relatives(cohort: Cohort, samples: Indices, allowed: NDArray[np.bool_] | bool = True) -> Relatives:
-    """Among these samples, in rising order, by the `allowed` rows."""
+    """Among these samples, in rising order, by the `allowed` rows.
+
+    The estimator takes each person's parents to be of one population. Hybrids between taxa, and contaminated samples,
+    are far more heterozygous than the rest and look related to each other, so of their pairs only duplicates count.
+    """
     rows, groups = (
         common_snps(cohort, _MOST_SNPS, allowed),
         np.split(samples, range(_PEOPLE_PER_TASK, len(samples), _PEOPLE_PER_TASK)),
@@ -54,10 +59,14 @@ def relatives(cohort: Cohort, samples: Indices, allowed: NDArray[np.bool_] | boo
         np.column_stack([earlier[each.pairs[:, 1]], later[each.pairs[:, 0]]])
         for (later, earlier), each in zip(sides, found, strict=True)
     ]
-    return Relatives(
-        np.vstack([np.empty((0, 2), int), *pairs]),
-        np.concatenate([np.empty(0, np.float32), *(each.kinship for each in found)]),
-    )
+    if not any(map(len, pairs)):
+        return Relatives(np.empty((0, 2), int), np.empty(0, np.float32))
+    both, kinship = np.vstack(pairs), np.concatenate([each.kinship for each in found])
+    design = np.isin(np.arange(cohort.calls.loci), rows)[:, None]
+    heterozygous, called = (cohort.calls.product(SAMPLES, coding, design)[:, 0] for coding in ((0, 1, 0), (1, 1, 1)))
+    shares = heterozygous / called.clip(1)
+    sound = (shares[both].min(axis=1) < _HYBRID * np.median(shares[called > 0])) | (kinship > _SAME)
+    return Relatives(both[sound], kinship[sound])
 
 
 def redundant(pairs: Indices, calls: NDArray[np.floating]) -> NDArray[np.bool_]:

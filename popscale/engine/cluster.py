@@ -169,7 +169,7 @@ class Cluster:
         self._owners = {}
         self._share_out(keys)
         places = {task: at for key, at in self._owners.items() for task in (key, *get_dependencies(graph, key))}
-        with _explained(), progress.step("Reading calls", "parts", len(keys)) as advance:
+        with _explained(), progress.step("Packing calls", "parts", len(keys)) as advance:
             patches = self._submit(graph, keys, places)
             for patch in as_completed(patches):
                 if patch.status in ("error", "cancelled"):

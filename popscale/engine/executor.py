@@ -87,7 +87,7 @@ class Threads:
         strips = sorted(strip for key in keys for strip in get_dependencies(graph, key))
         built: Graph = {}
         read: Graph = {}
-        with progress.step("Reading calls", "parts", len(strips)) as advance:
+        with progress.step("Packing calls", "parts", len(strips)) as advance:
             for batch, pieces in _batches(graph, strips, _PIECES_PER_THREAD * self._threads):
                 read = {piece: read[piece] for piece in pieces if piece in read}
                 read |= self._computed(graph, [piece for piece in pieces if piece not in read], {})

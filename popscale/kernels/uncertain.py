@@ -56,12 +56,14 @@ def _three(tile: Tile, row: int, lane: int) -> tuple[Vector, Vector, Vector, Vec
 def likelihood_terms(
     tile: Tile, row: int, lane: int, h: Vector, h_less_one: Vector, slopes: Vector, curvatures: Vector
 ) -> Vector:
-    """As for a call. The true curvature can be negative, so the squared slope, whose mean is the same, stands in."""
+    """As for a call. Where the curvature would be negative, which Newton's method cannot use, it is 0."""
     ref, both, alt, read = _three(tile, row, lane)
     given_ref, given_alt = both * h - ref * h_less_one, alt * h - both * h_less_one
     probability = given_alt * h - given_ref * h_less_one
-    slopes[row] = slope = where(read, 2 * (given_alt - given_ref) / probability, 0)
-    curvatures[row] = slope * slope
+    inverse = where(read, 2 / probability, 0)
+    slopes[row] = slope = (given_alt - given_ref) * inverse
+    curvature = slope * slope - (ref + alt - 2 * both) * inverse
+    curvatures[row] = where(curvature > 0, curvature, 0)
     return where(read, probability * (1 / FLAT), 1)
 
 

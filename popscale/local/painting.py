@@ -13,11 +13,12 @@ from popscale.kernels.simd import LANES
 from popscale.kernels.tracts import CERTAIN, ancestry_pairs, best_pairs, haplotype_margins
 from popscale.local.haplotypes import People
 from popscale.local.layout import Chunk
+from popscale.local.similarity import are_related
 
 # Jumps between donors for each cM, and at the least for each window.
 _JUMPS_PER_CM, _LEAST_JUMP = 20, 0.02
-# Relatives share no opposite homozygotes in a stretch, but for errors. Strangers must have enough to tell by.
-_STRETCH_CM, _RELATED, _LEAST_OPPOSITES = 4.0, 0.1, 8
+# Relatives are looked for in each stretch of this length.
+_STRETCH_CM = 4.0
 
 
 class Rates(NamedTuple):
@@ -63,8 +64,7 @@ def _allowed(
     """Whom each person may copy in each stretch: not themselves, nor an unlabelled relative, who would echo them."""
     stretches = (chunk.window_cm // _STRETCH_CM - chunk.window_cm[0] // _STRETCH_CM).astype(np.int64)
     opposites = opposite_homozygotes(targets.windows, people.windows, stretches)
-    usual = np.quantile(opposites[:, :, :: -(-len(donors.columns) // 64)], 0.6, axis=2, keepdims=True)
-    barred = (opposites <= _RELATED * usual) & (usual >= _LEAST_OPPOSITES) & ~donors.labelled
+    barred = are_related(opposites) & ~donors.labelled
     barred |= (columns[:, None] == donors.columns)[:, None]
     flags = np.pad((~barred).repeat(2, axis=2), ((0, 0), (0, 0), (0, -2 * len(donors.columns) % 64)))
     return np.packbits(flags, axis=2, bitorder="little").view(np.uint64), stretches

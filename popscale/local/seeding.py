@@ -3,20 +3,21 @@
 import logging
 from collections.abc import Iterator
 from functools import partial
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from popscale.errors import some
+from popscale.kernels.copying import opposite_homozygotes
 from popscale.kernels.haplotypes import unpacked
 from popscale.kernels.likelihood import Doubles, Floats
 from popscale.kernels.linkage import Indices
 from popscale.kernels.tracts import CERTAIN
 from popscale.local.haplotypes import Haplotypes, Job, People
 from popscale.local.layout import Chunk
-from popscale.local.similarity import clusters, gram, leading, standardised
+from popscale.local.similarity import are_related, capped, clusters, gram, leading, standardised
 
 log = logging.getLogger(__name__)
 
@@ -46,13 +47,17 @@ def _grams(chunk: Chunk, people: People) -> Iterator[Floats]:
 def _persistence(chunk: Chunk, people: People) -> Doubles:
     """For each stretch and component, the share of its eigenvalue that a neighbouring stretch shows."""
     grams, shares = np.array(list(_grams(chunk, people))), []
+    opposites = opposite_homozygotes(people.windows, people.windows, _steps(chunk)[chunk.window_cells])
     length = max(1, min(_STRETCH_STEPS, (len(grams) - 1) // 6))
     for first in range(0, len(grams) - 2 * length, length):
         sides = (
             grams[first : first + length].sum(axis=0),
             grams[first + length + 1 : first + 2 * length + 1].sum(axis=0),
         )
-        for here, there in (sides, sides[::-1]):
+        # A relative's haplotype lasts as long as an ancestry, so of each pair of relatives the later is left out.
+        related = are_related(opposites[:, first : first + 2 * length + 1].sum(axis=1))
+        kept = ~np.tril(related, -1).any(axis=1).repeat(2)
+        for here, there in permutations(capped(side[np.ix_(kept, kept)]) for side in sides):
             values, vectors = leading(here, _MOST_COMPONENTS)
             share = (vectors * (there @ vectors)).sum(axis=0) / np.maximum(values, 0.05 * values[0] + 1e-6)
             # A few haplotypes with a recent ancestor in common last just as long.
@@ -87,7 +92,7 @@ def _first_painting(anchors: Doubles, seed: int, chunk: Chunk, people: People) -
             steps[step] += decay * steps[step - 1]
     recent, total, found = np.zeros_like(anchors), np.zeros_like(anchors), []
     for matrix in grams[::2]:
-        members = np.eye(k)[clusters(leading(matrix, max(1, k - 1))[1], k, rng)]
+        members = np.eye(k)[clusters(leading(capped(matrix), max(1, k - 1))[1], k, rng)]
         expected = recent + 0.3 * total / max(len(found), 1) + 3 * anchors
         found.append(members := members[:, _best_order(expected.T @ (members - members.mean(axis=0)))])
         recent, total = 0.7 * recent + 0.3 * members, total + members

@@ -7,6 +7,10 @@ from numpy.typing import NDArray
 
 from popscale.kernels.likelihood import Doubles, Floats
 
+#: Fewer than this, however alike, are relatives rather than a population.
+SMALLEST_GROUP = 5
+# Strangers must have enough opposite homozygotes to tell relatives by.
+_RELATED, _LEAST_OPPOSITES = 0.1, 8
 _RESTARTS, _ITERATIONS = 6, 12
 
 
@@ -22,6 +26,22 @@ def gram(x: Floats) -> Floats:
     products = x @ x.T
     np.fill_diagonal(products, 0)
     return products / max(np.sqrt((products * products).mean()), np.float32(1e-9))
+
+
+def capped(similarities: Floats, columns: NDArray[np.intp] | slice = slice(None)) -> Floats:
+    """Limit each row's likeness to any one column, its own included, to what it has to a small group.
+
+    Relatives then cannot pass for a population. `columns` says which rows the columns are.
+    """
+    rank = min(SMALLEST_GROUP, similarities.shape[-1])
+    caps = np.partition(similarities, -rank, axis=-1)[..., -rank]
+    return np.minimum(similarities, np.minimum(caps[..., None], caps[..., None, columns]))
+
+
+def are_related(opposites: NDArray[np.integer]) -> NDArray[np.bool_]:
+    """Given counts of opposite homozygotes with others along the last axis. Relatives have none, but for errors."""
+    usual = np.quantile(opposites[..., :: -(-opposites.shape[-1] // 64)], 0.6, axis=-1, keepdims=True)
+    return (opposites <= _RELATED * usual) & (usual >= _LEAST_OPPOSITES)
 
 
 def leading(matrix: Floats, count: int) -> tuple[Floats, Floats]:

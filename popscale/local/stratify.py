@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from popscale import progress, variables
 from popscale.cohort.calls import LOCI, SAMPLES
@@ -15,19 +16,17 @@ from popscale.engine.executor import Resources, open_executor
 from popscale.errors import InputError, require_between, require_seed
 from popscale.kernels.likelihood import Doubles, Floats
 from popscale.kernels.linkage import Indices
-from popscale.local.similarity import clusters, leading, squared_distances
+from popscale.local.similarity import SMALLEST_GROUP, capped, clusters, leading
 from popscale.paths import Location
 
 log = logging.getLogger(__name__)
 
+_REFINEMENTS = 3
 _FOLDS, _LEAST_SNPS, _MOST_PEOPLE, _COLUMNS = 4, 200, 400, 40
 # A component is real if the folds that did not shape it show this share of it, by so many standard errors.
 _PERSISTENCE, _CERTAINTY = 0.25, 5.0
 # Rare alleles are the youngest, and so say most about close populations.
-_VARIANCE_FLOOR = 0.001
-# Fewer people than this, however alike, are relatives rather than a population.
-_SMALLEST = 5
-_MOST_CLUSTERED = 5000
+_VARIANCE_FLOOR = 1e-4
 
 
 def _folds(cm: Doubles) -> Indices:
@@ -54,18 +53,10 @@ def _similarities(cohort: Cohort, folds: Indices, chosen: Indices) -> Floats:
     return np.concatenate(parts, axis=2)
 
 
-def _without_relatives(similarities: Floats, chosen: Indices) -> Floats:
-    """Cap each person's likeness to anyone, themselves included, at what they have to a small population."""
-    rank = min(_SMALLEST, len(chosen))
-    caps = np.partition(similarities, -rank, axis=2)[:, :, -rank]
-    capped = np.minimum(similarities, np.minimum(caps[:, :, None], caps[:, None, chosen]))
-    return capped - capped.mean(axis=2, keepdims=True)
-
-
 def _count(folds: Floats) -> int:
     """LD makes components too, but only in the fold where it lies."""
     count = folds.shape[1]
-    most = int(np.clip(count // _SMALLEST, 1, MOST_LOCAL_ANCESTRIES - 1))
+    most = int(np.clip(count // SMALLEST_GROUP, 1, MOST_LOCAL_ANCESTRIES - 1))
     folds = (folds - folds.mean(axis=1, keepdims=True)) * (1 - np.eye(count, dtype=np.float32))
     shown, trained = np.zeros((2, most))
     for held_out in folds:
@@ -76,15 +67,26 @@ def _count(folds: Floats) -> int:
     return 1 + int(np.append(shown > np.maximum(_CERTAINTY * error, _PERSISTENCE * trained), False).argmin())
 
 
-def _memberships(points: Doubles, k: int, rng: np.random.Generator) -> Doubles:
-    """From Gaussians of one size, centred by k-means, with the largest population first."""
-    some = rng.permutation(points)[:_MOST_CLUSTERED]
-    members = np.eye(k)[clusters(some, k, rng)]
-    sizes = members.sum(axis=0)
-    distances = squared_distances(points, members.T @ some / np.maximum(sizes, 1)[:, None])
-    nearest = distances.min(axis=1, keepdims=True)
-    odds = sizes * np.exp((nearest - distances) * points.shape[1] / (2 * nearest.mean() + 1e-30))
-    return (odds / odds.sum(axis=1, keepdims=True))[:, np.argsort(-sizes, kind="stable")]
+def _memberships(similarities: Floats, chosen: Indices, members: NDArray[np.intp], k: int) -> Doubles:
+    """From each person's mean likeness to the others of each cluster, with the largest first.
+
+    Here distant relatives count in full, since they are likeliest to be of one's own population.
+    """
+    similarities = similarities.astype(float)
+    similarities[chosen, np.arange(len(chosen))] = 0
+    for _ in range(_REFINEMENTS):
+        own, inside = np.eye(k)[members], np.zeros((len(similarities), k))
+        inside[chosen] = own
+        means = similarities @ own / (own.sum(axis=0) - inside).clip(1)
+        centres = own.T @ means[chosen] / own.sum(axis=0).clip(1)[:, None]
+        scores = means - np.diag(centres) / 2
+        members = scores[chosen].argmax(axis=1)
+    # For Gaussians of one size, a gap in score has a variance of its mean times that size.
+    gaps = np.diag(centres)[:, None] + np.diag(centres) - centres - centres.T
+    errors = means[chosen] - own @ centres
+    size = ((errors - (errors * own).sum(axis=1, keepdims=True)) ** 2).sum() / max((own @ gaps).sum(), 1e-30)
+    odds = np.exp((scores - scores.max(axis=1, keepdims=True)) / max(size, 1e-30))
+    return (odds / odds.sum(axis=1, keepdims=True))[:, np.argsort(-np.bincount(members, minlength=k), kind="stable")]
 
 
 def stratify(
@@ -122,15 +124,16 @@ def stratify(
                 f"{cohort.calls.loci} SNPs cannot show how many populations there are. Give {_LEAST_SNPS} or more, or -k."
             )
         chosen = np.sort(rng.permutation(np.flatnonzero(cohort.called))[:_MOST_PEOPLE])
-        similarities = _without_relatives(
-            _similarities(cohort, _folds(genome.cm[cohort.used["variant"]]), chosen), chosen
-        )
+        raw = _similarities(cohort, _folds(genome.cm[cohort.used["variant"]]), chosen)
 
+    similarities = capped(raw, chosen)
+    similarities -= similarities.mean(axis=2, keepdims=True)
     count, total = k or _count(similarities[:, chosen]), similarities.sum(axis=0)
     log.info("Populations: %d", count)
     values, vectors = leading(total[chosen] - total[chosen].mean(axis=0), max(2, count - 1))
-    points, chances = total @ vectors / np.sqrt(values.clip(1e-9), dtype=float), np.full((len(total), count), np.nan)
-    chances[cohort.called] = _memberships(points[cohort.called, : max(1, count - 1)], count, rng)
+    points = total @ vectors / np.sqrt(values.clip(1e-9), dtype=float)
+    chances = _memberships(raw.sum(axis=0), chosen, clusters(points[chosen, : max(1, count - 1)], count, rng), count)
+    chances[~cohort.called] = np.nan
     found = variables.dataset(
         ancestry_id=np.array([f"P{number + 1}" for number in range(count)], object),
         sample_population=np.where(cohort.called, chances.argmax(axis=1), variables.MISSING),

@@ -73,7 +73,8 @@ def _steps(sieve: Sieve) -> dict[str, NDArray[np.int8]]:
     return steps
 
 
-def control(ds: xr.Dataset, cohort: Cohort, options: QcOptions, seed: int) -> Controlled:
+def control(ds: xr.Dataset, cohort: Cohort, options: QcOptions, seed: int, projecting: bool = True) -> Controlled:
+    """`projecting` says that relatives are only set aside, and will have estimates too."""
     options.check()
     if cohort.calls.uncertain:
         raise OptionError("Quality control needs calls, not likelihoods. Give --evidence calls, or run phase first.")
@@ -87,6 +88,8 @@ def control(ds: xr.Dataset, cohort: Cohort, options: QcOptions, seed: int) -> Co
         sieve.spacing,
     ):
         step()
+    if not projecting:
+        sieve.protect_groups(sieve.sample_steps > 0, "as close relatives. Give --no-relatives")
     figures: dict[str, NDArray[Any]] = _linkage(sieve.cohort, snps) if len(snps := sieve.kept(snps=True)) > 2 else {}
     sieve.linked_snps()
     sieve.linked_cnvs()
@@ -143,7 +146,7 @@ def qc(
         Resources(threads, memory, work_dir), 500 * loci + ds.sizes["samples"] * bytes_per_sample(SHOWN_COMPONENTS)
     ) as executor:
         cohort = load_cohort(ds, executor, include=include, autosomes=autosomes, sex_linked=sex_linked)
-        findings = control(ds, cohort, options, require_seed(seed)).findings
+        findings = control(ds, cohort, options, require_seed(seed), projecting=False).findings
     settings = {"seed": seed, "qc": recorded(options)}
     return (
         variables.carried_over(ds, merge, "qc", settings)

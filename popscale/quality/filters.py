@@ -15,7 +15,6 @@ from popscale.cohort.load import Cohort
 from popscale.cohort.pruning import Pairs, keys_of, linked_pairs, neighbours, survivors
 from popscale.errors import InputError, OptionError, some
 from popscale.io.kinship import read_kinship
-from popscale.kernels.likelihood import Doubles
 from popscale.kernels.linkage import Indices
 from popscale.kernels.quality import hardy_weinberg
 from popscale.paths import existing_file
@@ -75,15 +74,12 @@ class Sieve:
         rows = np.flatnonzero((self.row_steps == 0) & (self.is_snp == snps))
         return rows[np.argsort(keys_of(self.cohort, rows), kind="stable")]
 
-    def _protect_groups(self, failing: NDArray[np.bool_], missing: Doubles, limit: float) -> None:
-        labels = self.ds.sample_label.values if "sample_label" in self.ds else np.full(len(failing), "")
-        groups = (
-            pd.DataFrame({"lost": failing, "missing": missing}).groupby(labels).agg({"lost": "mean", "missing": "max"})
-        )
-        if len(lost := groups[(groups.lost > 0.5) & (groups.index != "")]):
+    def protect_groups(self, lost: NDArray[np.bool_], reason: str) -> None:
+        labels = self.ds.sample_label.values if "sample_label" in self.ds else np.full(len(lost), "")
+        shares = pd.Series(lost).groupby(labels).mean()
+        if len(names := shares.index[(shares > 0.5) & (shares.index != "")]):
             raise InputError(
-                f"Quality control would remove most of {some(lost.index)}, which miss over {limit:.0%} of their calls. "
-                f"Give --max-sample-missing {np.ceil(100 * lost.missing.max()) / 100} to keep them, or drop them with --remove."
+                f"Quality control would remove most of {some(names)}, {reason} to keep them, or drop them with --remove."
             )
 
     def missing_samples(self) -> None:
@@ -97,7 +93,8 @@ class Sieve:
                 if np.quantile(missing, 0.75) <= _SAMPLE_MISSING / 2
                 else 1 - _SPARSE_SAMPLE * (1 - np.median(missing))
             )
-        self._protect_groups(failing := missing > limit + 1e-9, missing, limit)
+        failing, enough = missing > limit + 1e-9, np.ceil(100 * missing.max()) / 100
+        self.protect_groups(failing, f"which miss over {limit:.0%} of their calls. Give --max-sample-missing {enough}")
         self._set_aside("missing", failing)
 
     def missing_loci(self) -> None:
