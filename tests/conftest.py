@@ -1,10 +1,14 @@
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
 import popscale
+from pipelines.coalescent import populations
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -48,3 +52,34 @@ def big_fileset(tmp_path_factory):
     bed = tmp_path_factory.mktemp("big") / "big.bed"
     popscale.write(popscale.simulate_cohort(samples=2500, variants=7000, k=4, seed=2), bed)
     return bed
+
+
+@pytest.fixture(scope="session")
+def founders():
+    """Three populations of 34 phased people, over 12 cM."""
+    return populations(3, 34, 12, 4000, 0.1, 0)
+
+
+@pytest.fixture(scope="session")
+def references(founders):
+    return founders.isel(samples=np.arange(102) % 34 < 4)
+
+
+@pytest.fixture(scope="session")
+def admixed(founders):
+    """Mosaics of the founders who are no references."""
+    others = founders.isel(samples=np.arange(102) % 34 >= 4)
+    return popscale.simulate_admixture(others, samples=24, generations=20, seed=1).compute()
+
+
+@pytest.fixture(scope="session")
+def painted(admixed, references):
+    return popscale.local_ancestry(admixed, reference=references)
+
+
+@pytest.fixture(scope="session")
+def plink2(needs):
+    needs(shutil.which("plink2"), "plink2")
+    return lambda *arguments: subprocess.run(
+        ["plink2", "--threads", "1", "--memory", "1000", *map(str, arguments)], check=True, capture_output=True
+    )

@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 from scipy.optimize import linear_sum_assignment
+from typer.testing import CliRunner
 
 from popscale import variables
+from popscale.cli import application
 
 REPOSITORY = Path(__file__).parents[1]
 COMMAND = (sys.executable, "-m", "popscale")
@@ -98,6 +100,16 @@ def vcf_text(calls, samples=None, contig="1", separator="/", extra=""):
 
 def popscale_cli(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+
+
+def run(*arguments):
+    """The command line, in this process."""
+    return CliRunner().invoke(application(), list(map(str, arguments)))
+
+
+def succeeds(*arguments):
+    outcome = run(*arguments)
+    assert outcome.exit_code == 0, (outcome.output, outcome.exception)
 
 
 def free_port():

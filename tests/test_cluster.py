@@ -15,6 +15,7 @@ import xarray as xr
 from distributed import Client, LocalCluster
 
 import popscale
+from pipelines.local_cases import unphased
 from popscale import InputError, ResourceError, progress
 from popscale.engine import checkpoint, cluster
 
@@ -84,6 +85,13 @@ def test_chains_on_workers_give_the_same_bits_when_one_is_killed(big_fileset, cl
     assert victim not in client.run(os.getpid).values()
     client.close()
     np.testing.assert_array_equal(spread.draw_sample_ancestry, popscale.posterior(ds, **options).draw_sample_ancestry)
+
+
+def test_painting_and_phasing_on_workers_give_the_same_bits(admixed, references, client):
+    ds = unphased(admixed.isel(variants=slice(1500)))
+    spread = popscale.local_ancestry(ds, reference=references, k=3, chunk_cm=2).compute()
+    client.close()
+    xr.testing.assert_equal(spread, popscale.local_ancestry(ds, reference=references, k=3, chunk_cm=2, threads=1))
 
 
 def test_a_worker_that_joins_takes_a_share(big_fileset, expected, workers, client):

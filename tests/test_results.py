@@ -13,8 +13,8 @@ import xarray as xr
 import popscale
 from popscale import OptionError, ResourceError
 from popscale.io import staging
+from popscale.report.bars import MOST_BARS, bar_plot
 from popscale.report.colours import ancestry_colours
-from popscale.report.figures import MOST_BARS, bar_plot
 
 
 @pytest.fixture(scope="module")

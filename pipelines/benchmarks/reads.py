@@ -126,7 +126,8 @@ def the_papers_run(options: Any) -> None:
     )
     cost, calls = files.popscale(options)
     print(
-        f"{len(calls):,} SNPs, reads to local ancestry: {cost.seconds:.1f} s, {wrong(calls, admixed.true_call_ancestry.values):.1f}% wrong"
+        f"{len(calls):,} SNPs, reads to local ancestry: {cost.seconds:.1f} s, "
+        f"{wrong(calls, admixed.true_call_ancestry.values):.1f}% wrong"
     )
 
 

@@ -63,7 +63,8 @@ def simulate(
     with machine.session():
         if unlinked != Unlinked() if mosaics.founders else (mosaics, genetic_map) != (Mosaics(), GeneticMap()):
             raise OptionError(
-                "The options from --variants to --missing are for unlinked loci, and those from --labels to --rate need --founders."
+                "The options from --variants to --missing are for unlinked loci, and those from --labels to --rate "
+                "need --founders."
             )
         if mosaics.founders:
             cohort = mosaics.simulate(samples=samples, seed=seed, **vars(genetic_map))

@@ -82,7 +82,8 @@ def _interpolated(name: str, positions: Doubles, points: Doubles, rate: float) -
     inside = positions.clip(points[0, 0], points[0, -1])
     if (inside == positions).mean() < 0.5 or not np.ptp(points[1]):
         raise InputError(
-            f"The map gives {np.ptp(points[1]):g} cM from {points[0, 0]:,.0f} to {points[0, -1]:,.0f}, but {name} runs from "
+            f"The map gives {np.ptp(points[1]):g} cM from {points[0, 0]:,.0f} to {points[0, -1]:,.0f}, but {name} runs "
+            "from "
             f"{positions[0]:,.0f} to {positions[-1]:,.0f}. Give a map of this chromosome and genome build."
         )
     return np.interp(inside, *points) + (positions - inside) * rate / 1e6
@@ -113,7 +114,8 @@ def place(ds: xr.Dataset, maps: Maps, rate: float) -> Genome:
         unmapped += [contig.name] * (points is None)
     if maps and len(unmapped) == len(contigs):
         raise InputError(
-            f"The map is of {some(name or 'one unnamed contig' for name in known)}, and the input is of {some(unmapped)}. "
+            f"The map is of {some(name or 'one unnamed contig' for name in known)}, and the input is of "
+            f"{some(unmapped)}. "
             "Give a map of the input's chromosomes, or none."
         )
     if unmapped:
@@ -131,7 +133,8 @@ def paintable(genome: Genome, usable: NDArray[np.bool_], quiet: bool = False) ->
     kept = [c for c in long if counts[c.index] >= max(_FEWEST_SNPS, _SPARSEST_CONTIG * genome.span(c))]
     if density < _SPARSEST or not kept:
         raise InputError(
-            f"The markers are too sparse: {density:.1f} a cM on contigs of {_SHORTEST_CM} cM or more, where {_SPARSEST} "
+            f"The markers are too sparse: {density:.1f} a cM on contigs of {_SHORTEST_CM} cM or more, where "
+            f"{_SPARSEST} "
             f"are needed, and {_FEWEST_SNPS} on a contig. {_USE_FIT}."
         )
     painted = {contig.index for contig in kept}

@@ -92,7 +92,8 @@ def _table(path: UPath) -> tuple[list[Call], bool] | None:
                     error
                     if isinstance(error, InputError)
                     else InputError(
-                        f"{path}, line {row.line}: no {header.cells[column]} can be read here. Mend or remove that line."
+                        f"{path}, line {row.line}: no {header.cells[column]} can be read here. "
+                        "Mend or remove that line."
                     )
                 ) from None
     return calls, value == "ratio"

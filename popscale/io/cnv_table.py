@@ -91,7 +91,8 @@ def _find_header(path: UPath, rows: Iterator[Row], wanted: set[str]) -> tuple[Ro
         return header, iter(body)
     if uneven := [row for row in body if len(row.cells) != len(header.cells)]:
         raise InputError(
-            f"{path}, line {uneven[0].line}: {len(uneven[0].cells)} cells, against {len(header.cells)} in the header. Give each sample a copy number or NA for every CNV."
+            f"{path}, line {uneven[0].line}: {len(uneven[0].cells)} cells, against {len(header.cells)} in the header. "
+            "Give each sample a copy number or NA for every CNV."
         )
     turned = [
         header._replace(cells=list(cells)) for cells in zip(header.cells, *(row.cells for row in body), strict=True)
@@ -148,7 +149,8 @@ def read_table(path: UPath, wanted: set[str]) -> xr.Dataset:
         copies = np.where(copies < 0, copies, 2 - copies)
     elif (copies == 0).sum() > (copies > 0).sum():
         raise InputError(
-            f"{path} has mostly 0s, so it may mark changes. Give copies, with 2 for normal, or only 0 and 1 for presence."
+            f"{path} has mostly 0s, so it may mark changes. "
+            "Give copies, with 2 for normal, or only 0 and 1 for presence."
         )
     return variables.dataset(
         sample_id=np.array([header[column] for column in columns], object),

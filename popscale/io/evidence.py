@@ -111,7 +111,8 @@ def with_evidence(parts: Mapping[str, xr.Dataset], evidence: str) -> dict[str, x
             raise InputError(f"{source} has no {name} field. Give --evidence calls, or inputs that all have it.")
         if name == "calls" and not ds.attrs.get("has_calls", True):
             raise InputError(
-                f"{source} has no calls (GT){', and no likelihoods' * (asked == 'auto')}. Give a file with GT, PL, GL or AD."
+                f"{source} has no calls (GT){', and no likelihoods' * (asked == 'auto')}. "
+                "Give a file with GT, PL, GL or AD."
             )
         kept = ds.drop_vars([f"call_{field}" for field in FIELDS], errors="ignore")
         kept.attrs = {key: value for key, value in ds.attrs.items() if key != "has_calls"}

@@ -69,7 +69,8 @@ def in_row_order(path: UPath, samples: int) -> list[list[str]]:
     rows = [cells for _, cells in read_cells(path)]
     if not 0 <= len(rows) - samples <= 2:
         raise InputError(
-            f"{path} has {len(rows)} lines for {samples} samples that have no names of their own. Give one for each, in order."
+            f"{path} has {len(rows)} lines for {samples} samples that have no names of their own. "
+            "Give one for each, in order."
         )
     if len(rows) > samples and re.sub("[^a-z]", "", rows[-samples - 1][-1].lower()) not in (
         *_LABEL_HEADERS,
@@ -79,7 +80,8 @@ def in_row_order(path: UPath, samples: int) -> list[list[str]]:
         "name",
     ):
         raise InputError(
-            f"{path} has {len(rows)} lines for {samples} samples, and no header that says which are extra. Give one line for each."
+            f"{path} has {len(rows)} lines for {samples} samples, and no header that says which are extra. "
+            "Give one line for each."
         )
     return rows[-samples:]
 

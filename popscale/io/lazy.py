@@ -60,7 +60,7 @@ def from_functions(
 def add_tasks(
     graph: dict[Hashable, Any], work: Mapping[tuple[int, int], Callable[..., Any]], *arrays: da.Array
 ) -> list[Hashable]:
-    """Add a task that takes the arrays' chunks at each place, fused with their reading so that only its result travels."""
+    """Add a task on the arrays' chunks at each place, fused with their reading so that only its result travels."""
     name, tasks = f"pack-{uuid.uuid4().hex}", {}
     for place, function in work.items():
         chunks = (TaskRef((array.name, *place, *(0,) * (array.ndim - 2))) for array in arrays)

@@ -68,7 +68,8 @@ def _read_p(path: UPath, bim: Location | None) -> xr.Dataset:
             raise InputError(f"{path}, line {line}: expected {len(values[0])} frequencies from 0 to 1. Mend that line.")
     if len(values) != sites.sizes["variants"]:
         raise InputError(
-            f"{path} has {len(values):,} rows, and its .bim {sites.sizes['variants']:,}. Give the .bim that it was fitted to."
+            f"{path} has {len(values):,} rows, and its .bim {sites.sizes['variants']:,}. "
+            "Give the .bim that it was fitted to."
         )
     model = variables.dataset(
         variant_ancestry_frequency=1 - np.array(values), ancestry_id=variables.ancestry_names([], len(values[0]))

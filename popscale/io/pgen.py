@@ -78,7 +78,8 @@ def read_pgen(prefix: UPath) -> xr.Dataset:
                 raise RuntimeError(f"it has {reader.get_variant_ct():,} variants, and {pvar.name} {shape[0]:,}")
     except RuntimeError as error:
         raise InputError(
-            f"{pgen} is damaged or does not belong with its .pvar and .psam ({str(error).strip()}). Copy all three again."
+            f"{pgen} is damaged or does not belong with its .pvar and .psam ({str(error).strip()}). "
+            "Copy all three again."
         ) from None
     chunks = normalize_chunks((max(16, CHUNK_CALLS // shape[1]), -1), shape)
     readers = {

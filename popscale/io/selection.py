@@ -41,7 +41,8 @@ def _listed(names: Names, known: set[str], what: str, must_match: bool) -> set[s
         listed, where = list(map(str, names)), "the list"
     if known.isdisjoint(listed) and must_match:
         raise InputError(
-            f"No name in {where} is among the {what}: it has {some(filter(None, listed or columns[1]))} against {some(known)}. Use the same names."
+            f"No name in {where} is among the {what}: it has {some(filter(None, listed or columns[1]))} against "
+            f"{some(known)}. Use the same names."
         )
     if strangers := [name for name in listed if name and name not in known]:
         log.warning("Names in %s that are not among the %s: %d (%s)", where, what, len(strangers), some(strangers, 10))

@@ -81,5 +81,6 @@ def parse_header(source: str, lines: Iterable[bytes]) -> Header:
                 header.filters.append(name)
     raise InputError(
         f"{source} is not VCF or BCF: it has no #CHROM line above its records. "
-        "Genotypes can be PLINK, BGEN, VCF, BCF, VCF Zarr or Beagle likelihoods, and a copy-number table goes after --cnv."
+        "Genotypes can be PLINK, BGEN, VCF, BCF, VCF Zarr or Beagle likelihoods, and a copy-number table goes after "
+        "--cnv."
     )

@@ -43,7 +43,7 @@ def matches(donors: Vector, alleles: int, sites: Vector, halvings: float, most: 
 
 @kernel
 def donor_weights(donors: Bits, cells: Indices, ancestry: NDArray[np.uint8]) -> Floats:
-    """`[windows, K, donors]`, summing to 1 over donors. One that is mostly unknown would match anything, so has none."""
+    """`[windows, K, donors]`, summing to 1 over donors. A mostly unknown one would match anything, so has none."""
     count, k = ancestry.shape[2], ancestry.shape[1]
     weights = np.zeros((len(donors), k, donors.shape[2]), np.float32)
     usable, pooled = np.empty(count, np.int32), np.empty(count, np.int32)

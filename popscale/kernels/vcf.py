@@ -118,7 +118,7 @@ def _number(text: Bytes, at: int) -> tuple[float, int]:
 def parse_field(
     text: Bytes, spans: NDArray[np.int64], places: NDArray[np.int64], values: NDArray[np.float32]
 ) -> tuple[int, int, int]:
-    """Fill `[lines, samples, values]`, which starts as NaN, from the field at each line's place. A place of -1 is none."""
+    """Fill `[lines, samples, values]`, which starts as NaN, from the field at each line's place, if not -1."""
     for line in range(len(spans)):
         at, end = spans[line, 0], spans[line, 1]
         for sample in range(values.shape[1] if places[line] >= 0 else 0):

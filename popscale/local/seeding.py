@@ -146,7 +146,8 @@ def seed(
     clear = _link(free, earlier)
     if not clear.all():
         log.warning(
-            "People's proportions are too alike to link the ancestries of %s to the rest. Each contig has labels of its "
+            "People's proportions are too alike to link the ancestries of %s to the rest. "
+            "Each contig has labels of its "
             "own, and there are no genome-wide totals. References, even two for each ancestry, would link them",
             some(np.array(names)[~clear]),
         )

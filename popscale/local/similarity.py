@@ -22,7 +22,7 @@ def standardised(values: NDArray[Any], known: NDArray[Any], floor: float) -> Flo
 
 
 def gram(x: Floats) -> Floats:
-    """Without its diagonal, and scaled to a mean square of 1, so that a stretch in strong LD does not outvote others."""
+    """With no diagonal, and a mean square of 1, so that a stretch in strong LD does not outvote others."""
     products = x @ x.T
     np.fill_diagonal(products, 0)
     return products / max(np.sqrt((products * products).mean()), np.float32(1e-9))

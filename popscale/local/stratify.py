@@ -121,7 +121,8 @@ def stratify(
             require_between("-k", k, 1, min(people, MOST_LOCAL_ANCESTRIES))
         elif cohort.calls.loci < _LEAST_SNPS:
             raise InputError(
-                f"{cohort.calls.loci} SNPs cannot show how many populations there are. Give {_LEAST_SNPS} or more, or -k."
+                f"{cohort.calls.loci} SNPs cannot show how many populations there are. "
+                f"Give {_LEAST_SNPS} or more, or -k."
             )
         chosen = np.sort(rng.permutation(np.flatnonzero(cohort.called))[:_MOST_PEOPLE])
         raw = _similarities(cohort, _folds(genome.cm[cohort.used["variant"]]), chosen)

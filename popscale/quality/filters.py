@@ -79,7 +79,8 @@ class Sieve:
         shares = pd.Series(lost).groupby(labels).mean()
         if len(names := shares.index[(shares > 0.5) & (shares.index != "")]):
             raise InputError(
-                f"Quality control would remove most of {some(names)}, {reason} to keep them, or drop them with --remove."
+                f"Quality control would remove most of {some(names)}, {reason} to keep them, or drop them with "
+                "--remove."
             )
 
     def missing_samples(self) -> None:

@@ -108,10 +108,8 @@ def _fb_lines(result: xr.Dataset, contig: int) -> Iterator[bytes]:
         chances = np.nan_to_num(np.where(np.isnan(chances), chances[:, :, :1], chances), nan=1 / len(names))
         lines = b"".join(fixed_point(chances.reshape(len(chances), -1), "\t")).splitlines(keepends=True)
         for start, line in zip(result.window_start.values[windows[rows]], lines, strict=True):
-            yield (
-                f"{name}\t{result.variant_position.values[start]}\t{result.variant_cm.values[start]:.5f}\t{start - first}\t".encode()
-                + line
-            )
+            position, cm = result.variant_position.values[start], result.variant_cm.values[start]
+            yield f"{name}\t{position}\t{cm:.5f}\t{start - first}\t".encode() + line
 
 
 def write_fb(result: xr.Dataset, folder: UPath) -> None:

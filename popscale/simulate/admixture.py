@@ -26,7 +26,7 @@ _MOST_SEGMENTS = 2e8
 def _events(
     genome: Genome, haplotypes: int, rate: float, rng: np.random.Generator
 ) -> tuple[Indices, Indices, Indices, NDArray[np.bool_]]:
-    """Poisson events at `rate` a cM and at each contig's start: each stretch's start, stop, haplotype, and if it is first."""
+    """Stretches between Poisson events at `rate` a cM: the start, stop, haplotype, and whether it opens a contig."""
     parts = []
     for contig in genome.contigs:
         cm, sites = genome.cm[contig.variants], contig.variants
