@@ -16,7 +16,7 @@ from pipelines.local_cases import COHORTS, PEERS, Case, calibration, error, toge
 
 def with_references(data: Path) -> None:
     ratios: dict[str, list[float]] = {"2 and 4 references": [], "16 and 100": [], "switched": []}
-    right = []
+    right: list[Any] = []
     header("Case", "References", *COHORTS)
     for name, sizes in PEERS.items():
         case = Case(data / "local-cases" / name)

@@ -4,11 +4,11 @@ import numpy as np
 import plain
 import pytest
 import xarray as xr
-from popscale.cli.commands import app
 from typer.testing import CliRunner
 
 import popscale
 from popscale.admixture.choice import fold_masks
+from popscale.cli import application
 from popscale.kernels.folds import keep_calls
 
 
@@ -45,7 +45,9 @@ def test_the_error_is_the_deviance_from_fits_without_each_fold(cohort):
 
 
 def test_the_true_k_is_recommended_and_becomes_the_root(fileset, tmp_path):
-    done = CliRunner().invoke(app, ["fit", "--cv", str(fileset), "-k", "2-4", "--runs", "1", "-o", str(tmp_path)])
+    done = CliRunner().invoke(
+        application(), ["fit", "--cv", str(fileset), "-k", "2-4", "--runs", "1", "-o", str(tmp_path)]
+    )
     assert "recommends K=3" in done.stderr
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["recommended_k"], summary["settings"]["cv"]) == (3, 5)

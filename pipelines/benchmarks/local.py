@@ -1,7 +1,6 @@
 """Local ancestry beside FLARE and Recomb-Mix: speed on 1,000 people, accuracy on harder cohorts, and 20,000 people."""
 
 import gzip
-import resource
 import time
 from pathlib import Path
 from typing import Any
@@ -138,7 +137,8 @@ def as_phased(options: Any) -> None:
 
 
 def _peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    """`getrusage` would start from the parent's peak."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e3
 
 
 def scale(options: Any) -> None:

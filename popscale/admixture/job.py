@@ -127,7 +127,7 @@ class Job:
         results: dict[int, xr.Dataset] = {}
         with open_executor(self.resources, self._reserved(ks) + more_bytes(ks)) as executor:
             cohort, related, findings = (
-                load_cohort(ds, executor, **self.contigs),
+                load_cohort(ds, executor, None, **self.contigs),
                 np.zeros(ds.sizes["samples"], bool),
                 xr.Dataset(),
             )

@@ -94,7 +94,7 @@ def _filtered_term(filters: Sequence[Filter], term: Term, block: Block, own: Flo
 def _counts(by_sample: bool, block: Block, own: Floats, other: Floats) -> Sums:
     """Each call counts once, however many alleles it has."""
     if by_sample:
-        coding, design = np.tile(np.float32([1, 1, 1, 0.5]), (len(other), 1)), other
+        coding, design = np.tile(np.array([1, 1, 1, 0.5], np.float32), (len(other), 1)), other
         return (
             np.sum(
                 [from_tiles(call_product(words, True, coding, design), len(own)) for words in block.layers.values()],
@@ -161,7 +161,7 @@ class Lines(NamedTuple):
 def dosages(samples: Indices | slice, lines: Words) -> Floats:
     """`[rows, samples]` counts of ALT, NaN where missing."""
     if isinstance(samples, slice):
-        flags = np.unpackbits(lines.view(np.uint8), axis=2, bitorder="little")[..., samples]
+        flags: NDArray[Any] = np.unpackbits(lines.view(np.uint8), axis=2, bitorder="little")[..., samples]
     else:
         flags = lines.view(np.uint8)[..., samples // 8] >> (samples % 8).astype(np.uint8) & 1
     return np.array([np.nan, 0, 2, 1], np.float32)[flags[:, HAS_REF] + 2 * flags[:, HAS_ALT]]
@@ -175,7 +175,7 @@ def _with_lines(filters: Sequence[Filter], job: Lines, blocks: Iterator[Block]) 
         for words in _filtered(filters, block).layers.values():
             part = slice(*np.searchsorted(distinct, (block.first_locus, block.first_locus + len(words) * TILE)))
             first, stop = np.searchsorted(job.tiles, (block.first_tile, block.first_tile + words.shape[1]))
-            calls = words if words.dtype == np.uint64 else likeliest_calls(words)
+            calls = words if words.dtype == np.uint64 else likeliest_calls(words.view(np.uint32))
             add_lines(
                 calls, distinct[part] - block.first_locus, job.tiles[first:stop] - block.first_tile, lines[part], first
             )

@@ -40,12 +40,12 @@ def centred_coding(cohort: Cohort) -> NDArray[np.float32]:
 
 def scaling(cohort: Cohort, floor: float = _VARIANCE_FLOOR) -> Floats:
     """The weight of each locus in the samples' Gram matrix."""
-    return 1 / (cohort.frequency * (1 - cohort.frequency) + np.float32(floor))
+    return np.reciprocal(cohort.frequency * (1 - cohort.frequency) + floor, dtype=np.float32)
 
 
 def _own_variance(cohort: Cohort, weights: Floats, rng: np.random.Generator) -> Floats:
     """Each sample's diagonal entry, from random signs: a mean cannot be squared inside a product."""
-    design = np.sqrt(weights) * rng.choice(np.float32([-1, 1]), (len(weights), _PROBES))
+    design = np.sqrt(weights) * rng.choice(np.array([-1, 1], np.float32), (len(weights), _PROBES))
     return (cohort.calls.product(SAMPLES, centred_coding(cohort), design) ** 2).mean(axis=1, keepdims=True)
 
 

@@ -52,8 +52,8 @@ def relatives(cohort: Cohort, samples: Indices, allowed: NDArray[np.bool_] | boo
     jobs = []
     for side in sides:
         tiles = np.unique(np.concatenate(side) // 64)
-        places = (np.searchsorted(tiles, each // 64) * 64 + each % 64 for each in side)
-        jobs.append(Lines(rows, partial(_close_pairs, *places), tiles))
+        first, second = (np.searchsorted(tiles, each // 64) * 64 + each % 64 for each in side)
+        jobs.append(Lines(rows, partial(_close_pairs, first, second), tiles))
     found = cohort.calls.map_lines(jobs)
     pairs = [
         np.column_stack([earlier[each.pairs[:, 1]], later[each.pairs[:, 0]]])

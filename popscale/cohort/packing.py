@@ -63,7 +63,7 @@ class _Packed(NamedTuple):
 
     first_locus: int
     first_tile: int
-    layers: dict[float, Words]
+    layers: dict[float, NDArray[Any]]
 
 
 def as_pairs(calls: NDArray[Any], used: NDArray[np.bool_], first_variant: int, first_sample: int) -> NDArray[np.int8]:

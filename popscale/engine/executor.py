@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -153,6 +154,14 @@ def running_on(threads: int | None, scheduler: str | None) -> Iterator[None]:
             from popscale.engine.cluster import connect
 
             stack.enter_context(connect(scheduler))
+        yield
+
+
+@contextmanager
+def here() -> Iterator[None]:
+    """Compute on this process's threads even beside a cluster, for arrays whose data are here already."""
+    with dask.config.set(scheduler="threads"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Running on a single-machine scheduler")
         yield
 
 

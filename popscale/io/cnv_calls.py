@@ -142,7 +142,8 @@ def _copies(calls: pd.DataFrame, loci: list[tuple[int, int]], samples: int, abse
 
 def merged(path: UPath, calls: Calls) -> xr.Dataset:
     people, names = pd.factorize(calls.table["sample"])
-    spans, rows = [], []
+    spans: list[tuple[str, int, int]] = []
+    rows: list[NDArray[np.int8]] = []
     for _, on_contig in calls.table.assign(person=people).groupby(calls.table.contig.map(plain_name), sort=False):
         loci = _loci(on_contig[(on_contig.copies != 2) & (on_contig.copies >= 0)], _COMMON * len(names))
         spans += [(on_contig.contig.iloc[0], *locus) for locus in loci]

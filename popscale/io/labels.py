@@ -142,7 +142,7 @@ def _pop_file(path: UPath, ds: xr.Dataset) -> NDArray[np.object_]:
         raise InputError(
             f"{path} has {count:,} lines for {rows.max() + 1:,} samples. Give a line for each, with - if unknown."
         )
-    return np.array([lines.get(row + 1, "") for row in rows], object)
+    return np.array([lines.get(row + 1, "") for row in rows.tolist()], object)
 
 
 def known_ancestries(source: Labels, ds: xr.Dataset) -> tuple[NDArray[np.int64], list[str]]:

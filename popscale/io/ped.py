@@ -68,8 +68,8 @@ def read_ped(ped: UPath) -> xr.Dataset:
     calls = variables.dataset(
         call_genotype=np.where(codes < 0, MISSING, codes != ref[:, None]).astype(np.int8).reshape(len(codes), -1, 2)
     )
-    columns = np.array([(cells[0], cells[1], cells[-1]) for _, cells in lines], object).T
-    ds = plink.site_variables(sites, [number for number, _ in lines], *columns, alleles)
+    contigs, names, positions = np.array([(cells[0], cells[1], cells[-1]) for _, cells in lines], object).T
+    ds = plink.site_variables(sites, [number for number, _ in lines], contigs, names, positions, alleles)
     ds = ds.assign(plink.sample_variables({"FID": people[:, 0], "IID": people[:, 1], "SEX": people[:, 4]}))
     lazy = as_lazy(calls.call_genotype)
     return ds.assign(variables.dataset(call_genotype=lazy, call_genotype_mask=lazy < 0))

@@ -103,12 +103,12 @@ def select(
             if "variants" in chosen
             else [np.empty(0, object)]
         )
-        marks = np.split(
+        by_kind = np.split(
             _chosen([np.append(names, cnvs) for names in snps], extract, exclude, "variants"), [len(snps[0])]
         )
         chosen |= {
             dim: mark
-            for dim, mark in zip(("variants", "cnvs"), marks, strict=True)
+            for dim, mark in zip(("variants", "cnvs"), by_kind, strict=True)
             if dim in chosen and (mark.any() or dim == "variants")
         }
     if regions:

@@ -10,7 +10,6 @@ from dask.array.core import normalize_chunks
 from numpy.typing import NDArray
 
 from popscale.io.lazy import chunk_shape, from_functions, slices
-from popscale.kernels.linkage import Indices
 from popscale.kernels.tracts import fill_runs
 
 #: A row for each run, in the order of their starts: the first variant, the one after the last, haplotype and value.
@@ -26,7 +25,7 @@ def tract_runs(result: xr.Dataset) -> Runs:
     return as_runs(result.tract_start.values, result.tract_stop.values, haplotypes, result.tract_ancestry.values)
 
 
-def values_at(runs: Runs, variants: Indices | range, samples: slice, dtype: Any = np.int8) -> NDArray[Any]:
+def values_at(runs: Runs, variants: NDArray[Any] | range, samples: slice, dtype: Any = np.int8) -> NDArray[Any]:
     """`[variants, samples, 2]`, for variants in rising order. -1 where no run lies."""
     values = np.empty((len(variants), 2 * (samples.stop - samples.start)), dtype)
     fill_runs(runs, np.asarray(variants, np.int64), 2 * samples.start, values)

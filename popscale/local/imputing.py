@@ -143,7 +143,7 @@ def _sample(
             if cycle >= 0:
                 votes += [*rebuilt[1:], chain.haplotypes.copy()]
                 jumps.append(found)
-    return np.array(votes), genotypes / np.float32(len(jumps)), np.mean(jumps, axis=0)
+    return np.array(votes), np.divide(genotypes, len(jumps), dtype=np.float32), np.mean(jumps, axis=0)
 
 
 def impute(

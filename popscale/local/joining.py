@@ -51,7 +51,7 @@ def _as_probabilities(stored: NDArray[np.uint16], calls: NDArray[np.int8]) -> Fl
     return np.where((stored[..., :1] | stored[..., 1:]) > 0, found, certain_likelihoods(calls))
 
 
-def _states(codes: NDArray[np.uint8]) -> NDArray[np.int32]:
+def _states(codes: NDArray[np.uint8]) -> NDArray[np.intp]:
     """Each haplotype's rank among the distinct ones of a window, from the commonest down."""
     powers = 1 << np.arange(len(codes), dtype=np.uint32)
     words = np.column_stack([powers @ (codes >> copy & 1) for copy in (0, 1)])

@@ -76,7 +76,9 @@ def _evidence(chunk: Chunk, targets: People, columns: Indices, people: People, d
     padded = np.pad(people.windows, ((0, 0), (0, 0), (0, -people.windows.shape[2] % 64)))
     weights = donor_weights(padded, chunk.window_cells, donors.ancestry)
     allowed, stretches = _allowed(chunk, targets, columns, people, donors)
-    logs = np.log(copying_evidence(targets.windows, padded, weights, allowed, stretches, np.float32(1 - stays)))
+    logs = np.log(
+        copying_evidence(targets.windows, padded, weights, allowed, stretches, (1 - stays).astype(np.float32))
+    )
     if len(logs) > len(chunk.cell_cm):
         logs = np.add.reduceat(logs, np.flatnonzero(np.diff(chunk.window_cells, prepend=-1)))
     # Each window was predicted twice, from the left and from the right. The floor keeps products inside float32.

@@ -133,7 +133,7 @@ class Phaser:
         if helpers is not None and samples < 2 * _MOST_HELPERS:
             arrays["helpers"] = helpers[:, :: -(-helpers.shape[1] // _MOST_HELPERS)]
         arrays = {name: array.rechunk({2: -1}) if array.ndim > 2 else array for name, array in arrays.items()}
-        batches = slices(np.diff(np.linspace(0, samples, -(-samples // _MOST_PEOPLE) + 1).astype(int)))
+        batches = slices(np.diff(np.linspace(0, samples, -(-samples // _MOST_PEOPLE) + 1).astype(int)).tolist())
         parts = [_Part(*each) for each in product(_stretches(genome), batches)]
 
         joined = Joined(ds, self.resources.spill_folder)

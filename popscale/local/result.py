@@ -60,7 +60,7 @@ def _tracts(layout: Layout, cell_starts: Indices, runs: NDArray[np.int32]) -> di
 def _probabilities(stored: NDArray[np.uint8]) -> Floats:
     """They sum to 1, or are NaN for a copy that is not there."""
     totals = stored.sum(axis=3, keepdims=True, dtype=np.float32)
-    return stored / np.where(totals > 0, totals, np.float32(np.nan))
+    return np.divide(stored, np.where(totals > 0, totals, np.float32(np.nan)), dtype=np.float32)
 
 
 def _shares(lengths: Doubles) -> Doubles:

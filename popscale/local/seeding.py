@@ -90,7 +90,8 @@ def _first_painting(anchors: Doubles, seed: int, chunk: Chunk, people: People) -
     for steps in (grams, grams[::-1]):
         for step in range(1, len(steps)):
             steps[step] += decay * steps[step - 1]
-    recent, total, found = np.zeros_like(anchors), np.zeros_like(anchors), []
+    recent, total = np.zeros_like(anchors), np.zeros_like(anchors)
+    found: list[Doubles] = []
     for matrix in grams[::2]:
         members = np.eye(k)[clusters(leading(capped(matrix), max(1, k - 1))[1], k, rng)]
         expected = recent + 0.3 * total / max(len(found), 1) + 3 * anchors

@@ -1,6 +1,7 @@
 """Figures of how well a model fits, and of the structure in a cohort."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -56,7 +57,7 @@ def pca_plot(result: xr.Dataset) -> Figure:
     panels = (
         [(title, scores, 0) for title, scores in kinds.items()]
         if len(kinds) > 1
-        else [("", *kinds.values(), first) for first in (0, 2)]
+        else [("", result.sample_component.values, first) for first in (0, 2)]
     )
     panels = [
         (title, scores, first) for title, scores, first in panels if np.isfinite(scores[:, first + 1 : first + 2]).any()
@@ -68,7 +69,7 @@ def pca_plot(result: xr.Dataset) -> Figure:
         figure.subplots(1, max(1, len(panels)), squeeze=False)[0], panels, strict=False
     ):
         plain(axes).set(xlabel=f"PC {first + 1}", ylabel=f"PC {first + 2}", xticks=(), yticks=(), title=title)
-        style = {
+        style: dict[str, Any] = {
             "markersize": 3.5 if len(shown) < 1500 else 2,
             "markeredgewidth": 0,
             "alpha": 0.8,
@@ -80,7 +81,7 @@ def pca_plot(result: xr.Dataset) -> Figure:
                 _MARKERS[group // 8 % 4],
                 color=colours[group % 8],
                 **style,
-            )[0]  # type: ignore[arg-type]
+            )[0]
             for group in range(len(names))
         ]
     add_legend(figure, list(handles), names[: len(handles)], -(-len(names) // 16))
@@ -99,11 +100,11 @@ def group_residuals(result: xr.Dataset) -> tuple[NDArray[np.floating], list[str]
     return members.T @ result.residual_correlation.values @ members / (np.outer(sizes, sizes) - np.diag(sizes)), names
 
 
-def _heat_map(figure: Figure, values: NDArray[np.floating], title: str, **style: object) -> Axes:
+def _heat_map(figure: Figure, values: NDArray[np.floating], title: str, **style: Any) -> Axes:
     axes = figure.add_axes((0.2, 0.03, 0.56, 0.94), xticks=(), yticks=())
     bar = figure.colorbar(
         axes.imshow(values, interpolation="none", **style), figure.add_axes((0.79, 0.2, 0.03, 0.6)), label=title
-    )  # type: ignore[arg-type]
+    )
     bar.ax.tick_params(labelsize=8)
     bar.ax.locator_params(nbins=4)
     return axes

@@ -46,7 +46,8 @@ def as_results(result: xr.Dataset | xr.DataTree) -> dict[int, xr.Dataset]:
 def figures(result: xr.Dataset | xr.DataTree | Results) -> dict[str, Figure]:
     """The report's figures. Those of one K are named as `bars.3`. Each saves with `savefig`, as PDF, SVG or PNG."""
     results = as_results(result) if isinstance(result, xr.Dataset | xr.DataTree) else result
-    largest, found = results[max(results)], {}
+    largest = results[max(results)]
+    found: dict[str, Figure] = {}
     order = sample_order(largest) if "sample_ancestry" in largest else None
     for k, each in results.items():
         found |= {f"bars.{k}": bar_plot(each, order)} if "sample_ancestry" in each else {}

@@ -50,7 +50,8 @@ def _sample_table(result: xr.Dataset) -> str:
         largest = np.argsort(-q, axis=1, kind="stable")[:, :count]
         percentages = np.nan_to_num(100 * np.take_along_axis(q, largest, axis=1), nan=255).round()
         head = json.dumps(
-            {"ids": result.sample_id.values.tolist(), "labels": labels, "names": names, "count": count}, separators=",:"
+            {"ids": result.sample_id.values.tolist(), "labels": labels, "names": names, "count": count},
+            separators=(",", ":"),
         )
         content = gzip.compress(
             head.encode() + b"\n" + np.vstack([largest.T, percentages.T]).astype(np.uint8).tobytes(), 4, mtime=0

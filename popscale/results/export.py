@@ -7,6 +7,7 @@ from upath import UPath
 
 from popscale import variables
 from popscale.defaults import EXPORTS
+from popscale.engine.executor import here
 from popscale.errors import InputError, OptionError
 from popscale.io.models import open_result, open_results
 from popscale.io.read import stem_of
@@ -97,7 +98,7 @@ def export(
     stem = checked_prefix(prefix) or stem_of(ds)
     if format != "pong":
         variables.require(ds, "tract_ancestry", source="The result")
-    with staged(locate(output), replace=True) as folder:
+    with staged(locate(output), replace=True) as folder, here():
         match format:
             case "pong":
                 write_pong(

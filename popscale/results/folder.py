@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 import xarray as xr
 from upath import UPath
 
+from popscale.engine.executor import here
 from popscale.errors import ResourceError, some
 from popscale.io.models import FORMAT_ATTRIBUTE, STORE
 from popscale.io.staging import remove, staged
@@ -65,7 +66,7 @@ class ResultFolder:
 
     def save(self, result: xr.Dataset | xr.DataTree, run_log: str = "") -> UPath:
         """Write every file, and return the report's path."""
-        with staged(self._path, replace=True) as staging:
+        with staged(self._path, replace=True) as staging, here():
             write_files(result, staging, self._prefix, run_log)
             self._warn_of_orphans(staging)
         return self._path / REPORT

@@ -53,7 +53,7 @@ def _best(jobs: list[xr.Dataset]) -> xr.Dataset:
     )
     level = max(1.0, 1e-8 * best.sizes["samples"] * sum(_loci(best)))
     runs["run_reached_best"] = runs.run_log_likelihood >= runs.run_log_likelihood.max() - level
-    validated = next((job[["cv_error"]] for job in (best, *jobs) if "cv_error" in job), {})
+    validated = next((job[["cv_error"]] for job in (best, *jobs) if "cv_error" in job), xr.Dataset())
     return best.drop_dims(["runs", "iterations"]).assign(runs).assign(validated)
 
 
@@ -80,7 +80,7 @@ def open_gathered(folders: Iterable[Location]) -> dict[int, xr.Dataset]:
     errors = {k: float(result.cv_error) for k, result in results.items() if "cv_error" in result}
     # Errors on different loci cannot be compared.
     comparable = len(errors) > 1 and len({_loci(result) for _, result in found if "cv_error" in result}) == 1
-    labelled = next((result[["sample_label"]] for _, result in found if "sample_label" in result), {})
+    labelled = next((result[["sample_label"]] for _, result in found if "sample_label" in result), xr.Dataset())
     recommended = min(errors, key=errors.__getitem__) if comparable else None
     return {k: result.assign(labelled).assign_attrs(recommended_k=recommended) for k, result in results.items()}
 

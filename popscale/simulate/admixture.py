@@ -162,7 +162,9 @@ def simulate_admixture(
     meta, ancestries = np.empty((0, 0, 0), np.int8), weights.index.get_indexer(pd.Index(labels, dtype=object))
     haplotypes = as_lazy(founders.call_genotype).rechunk((sources.chunks[0], -1, -1))
     calls = da.map_blocks(
-        lambda *blocks, block_id=None: _copied(genotype_errors, seed, *blocks, block_id),
+        _copied,
+        genotype_errors,
+        seed,
         sources,
         haplotypes,
         chunks=sources.chunks,
