@@ -18,7 +18,8 @@ def invoke(*arguments):
 
 def test_the_demo_says_where_its_report_is(tmp_path):
     done = popscale_cli("demo", cwd=tmp_path)
-    assert done.stdout == f"Report: {tmp_path / 'popscale-demo' / 'report.html'}\n"
+    folder = tmp_path / "popscale-demo"
+    assert done.stdout == f"Report: {folder / 'report.html'}\nLocal ancestry: {folder / 'local' / 'report.html'}\n"
     assert "500 CNVs" in (tmp_path / "popscale-demo" / "report.html").read_text()
     assert "K=4: run 1 of 1\n" in done.stderr
     assert "\x1b" not in done.stderr

@@ -138,6 +138,16 @@ def test_a_male_x_is_haploid_however_it_is_written(admixed, references, second):
     assert (found[:, :8, 0] != admixed.true_call_ancestry.values[:, :8, 0]).mean() < 0.12
 
 
+def test_a_sample_with_no_calls_changes_nobody_else(admixed, references, painted):
+    calls = admixed.call_genotype.values.copy()
+    calls[:, 9] = -1
+    result = popscale.local_ancestry(
+        admixed.assign(call_genotype=(admixed.call_genotype.dims, calls)), reference=references
+    )
+    others = {"samples": np.arange(24) != 9}
+    assert error(result.isel(others)) < error(painted.isel(others)) + 0.5
+
+
 def test_short_scaffolds_are_skipped_and_counted(admixed, references, caplog):
     parts = [renamed(each, *["1"] + [f"scaffold{n}" for n in range(99)]) for each in (admixed, references)]
     ds, others = (each.assign(variant_contig=(each.variant_contig - 97).clip(0)) for each in parts)

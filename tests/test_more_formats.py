@@ -38,7 +38,7 @@ CNV_VCF = """##fileformat=VCFv4.2
 1\t10\tsnp\tA\tG\t.\t.\t.\tGT\t0/1\t0/0\t0/0
 1\t100\tone\tA\t<DEL>,<DUP:TANDEM>\t.\t.\tEND=900\tGT\t0/1\t2/2\t./.
 1\t2000\t.\tA\t<CN0>,<CN3>\t.\t.\tEND=2900\tGT\t1|1\t0|2\t0|0
-1\t4000\tthree\tN\t<DEL>,<DUP>\t.\t.\tEND=4900\tGT:CN\t-34:0\t0:2\t.:.
+1\t4000\tthree\tN\t<DEL>,<DUP>\t.\t.\tEND=4900\tGT:CN\t.:0\t0:2\t.:.
 """
 
 

@@ -133,7 +133,8 @@ def test_markup_in_ids_and_labels_stays_text(cohort, tmp_path):
     popscale.save(popscale.fit(ds, k=2), tmp_path, prefix="<b>")
     page = (tmp_path / "report.html").read_text()
     assert "&lt;script&gt;" in page
-    assert not re.search("<script|<b>|https?:", page)
+    assert markup not in page
+    assert not re.search("<b>|https?:", page)
     bars = ElementTree.fromstring(base64.b64decode(re.search('base64,([^"]*)', page)[1]))
     assert markup in list(bars.itertext())
 

@@ -26,7 +26,7 @@ from popscale.paths import Location
 log = logging.getLogger(__name__)
 
 # Newton's error is about the square of its last step.
-_LAST_STEP, _MOST_ITERATIONS = 2e-3, 50
+_LAST_STEP, _ESCAPING, _MOST_ITERATIONS = 2e-3, 1.3, 50
 # LD is the same for everyone, so it is measured on so many samples.
 _LINKAGE_SAMPLES = 512
 
@@ -54,15 +54,11 @@ def project_cohort(cohort: Cohort, f: Floats, seed: int) -> Projection:
         for _ in range(_MOST_ITERATIONS * (k > 1)):
             step, errors_now = view.newton_with_errors(q, f)
             stepped = into_simplex(step[:, VALUE])
-            q[moving], errors[moving], moving = (
-                stepped[moving],
-                errors_now[moving],
-                moving
-                & (
-                    np.abs(stepped - q).max(axis=1)
-                    > _LAST_STEP * np.sqrt(np.minimum(q, stepped).clip(0.02)).min(axis=1)
-                ),
-            )
+            far = np.abs(stepped - q) > _LAST_STEP * np.sqrt(np.minimum(q, stepped).clip(0.02)).min(axis=1)[:, None]
+            # Next to the pole of ln h at 0, a step only doubles a proportion, however far it has to go.
+            far |= stepped > _ESCAPING * q
+            q[moving], errors[moving] = stepped[moving], errors_now[moving]
+            moving &= far.any(axis=1)
             advance(f"{moving.sum():,} samples left")
             if not moving.any():
                 break

@@ -1,6 +1,7 @@
 """The records of VCF text."""
 
 import io
+import logging
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from popscale.errors import InputError
 from popscale.io.vcf_header import BadCall, Header, Site, parse_header
 from popscale.kernels.vcf import FINE, parse_field, parse_genotypes
+
+log = logging.getLogger(__name__)
 
 _END = re.compile(rb"(?:^|;)END=(\d+)")
 
@@ -37,11 +40,16 @@ class VcfText:
         return iter(stream)
 
     def site(self, record: bytes) -> Site | None:
-        """None for a blank or header line."""
+        """None for a blank or header line, or a whole one that has no calls."""
         if _is_no_record(record):
             return None
+        cells = record.split(b"\t", 9)
+        if len(cells) == 9 and record.endswith(b"\n"):
+            where = b":".join(cells[:2]).decode(errors="replace")
+            log.warning("%s: the record at %s has no calls and is left out. Is the file cut short?", self.source, where)
+            return None
         try:
-            contig, position, name, ref, alt, quality, filters, info, _, _ = record.split(b"\t", 9)
+            contig, position, name, ref, alt, quality, filters, info, _, _ = cells
             end = _END.search(info) if b"END=" in info else None
             return Site(
                 contig.decode(),
@@ -59,8 +67,9 @@ class VcfText:
             ) from None
 
     def _lines(self, content: bytes, name: str) -> "Lines":
-        def describe(record: bytes) -> tuple[int, ...]:
-            cells = record.split(b"\t", 9)
+        def describe(record: bytes) -> tuple[int, ...] | None:
+            if len(cells := record.split(b"\t", 9)) < 10:
+                return None
             fields, first = cells[8].split(b":"), len(record) - len(cells[9])
             place = fields.index(name.encode()) if name.encode() in fields else -1
             alleles = 1 if cells[4] == b"." else cells[4].count(b",") + 2

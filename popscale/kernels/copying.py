@@ -96,11 +96,11 @@ def copying_evidence(
                     target = first + slot
                     alleles, known = targets[w, ALLELES, target], targets[w, KNOWN, target]
                     for at in range(vectors):
-                        theirs, both = (
-                            load_words(donors, (w, ALLELES, at * LANES)),
-                            differing(load_words(donors, (w, KNOWN, at * LANES)), 0, known),
-                        )
-                        fits[at] = matches(theirs, alleles, both, _HALVINGS, _MOST_HALVINGS)
+                        both = differing(load_words(donors, (w, KNOWN, at * LANES)), 0, known)
+                        theirs = load_words(donors, (w, ALLELES, at * LANES))
+                        # With no weight to hold it down, an unknown donor's state would overflow.
+                        is_usable = load(weights, (w, 0, at * LANES)) > 0
+                        fits[at] = where(is_usable, matches(theirs, alleles, both, _HALVINGS, _MOST_HALVINGS), 0)
                     for a in range(k):
                         stay, before, after = (np.float32(1) - jump) * scales[slot, a], splat(1e-30), splat(1e-30)
                         for at in range(vectors):

@@ -97,7 +97,7 @@ def _neighbours(
                 oldest = np.int32(2**30)
                 for each in range(SLOTS):
                     oldest = min(oldest, np.int32(seen[each] * SLOTS + each))
-                slot = oldest & (SLOTS - 1)
+                slot = int(oldest) & (SLOTS - 1)
                 handover = max(since[slot], (seen[slot] + word + 1) // 2)
                 for earlier in range(since[slot], handover):
                     donors[earlier, slot] = haplotypes[earlier, holders[slot]]

@@ -60,7 +60,7 @@ def by_sample(lines: Words) -> Words:
             for plane in range(2):
                 for row in range(TILE):
                     locus = locus_tile * TILE + row
-                    tile[0, 0, plane, row] = lines[locus, plane, word] if locus < len(lines) else 0
+                    tile[0, 0, plane, row] = lines[locus, plane, word] if locus < len(lines) else np.uint64(0)
             read_tile(tile, False, 0, 0, bits)
             for plane in range(2):
                 for row in range(TILE):
