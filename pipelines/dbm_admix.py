@@ -91,7 +91,8 @@ def fresh_cohorts(data: Path) -> Iterator[tuple[str, xr.Dataset, xr.Dataset, Any
         contig_id=("contigs", np.array(list("123"), object)),
         variant_contig=(sequence.variant_position * 3 // 20_000_001).astype(np.int32),
     )
-    real, genetic_map = ds.isel(samples=np.isin(ds.sample_label, ("YRI", "CEU", "CHB"))), data / "kg1-chr22/chr22.map"
+    real = ds.isel(samples=np.isin(ds.sample_label, ("YRI", "CEU", "CHB")))
+    genetic_map = data / "kg1-chr22/chr22.map"
     variations: dict[str, tuple[xr.Dataset, dict[str, Any]]] = {
         "Even shares": (real, {"map": genetic_map}),
         "80/20 shares": (real, {"map": genetic_map, "shares": {"YRI": 0.8, "CEU": 0.2}}),

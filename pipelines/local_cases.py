@@ -76,10 +76,8 @@ def error(result: xr.Dataset, truth: NDArray[Any] | None = None, relabel: bool =
 
 def calibration(result: xr.Dataset) -> NDArray[np.bool_]:
     """Whether each haplotype's call is right, among those made at a probability from 0.85 to 0.95."""
-    chances, truth = (
-        result.window_ancestry_probability.values,
-        result.true_call_ancestry.values[(result.window_start + result.window_stop).values // 2],
-    )
+    chances = result.window_ancestry_probability.values
+    truth = result.true_call_ancestry.values[(result.window_start + result.window_stop).values // 2]
     return (chances.argmax(axis=3) == truth)[np.abs(chances.max(axis=3) - 0.9) <= 0.05]
 
 

@@ -23,7 +23,8 @@ def correlation(one: Any, other: Any) -> float:
 def analyse(name: str, ds: xr.Dataset, k: int, output: Path) -> None:
     fits = popscale.fit(ds, k="2-6", cv=True)
     by_bic = min(fits.leaves, key=lambda node: float(node.bic)).name
-    joint, cnvs = popscale.posterior(ds, k=k), popscale.posterior(ds.drop_dims("variants"), k=k)
+    joint = popscale.posterior(ds, k=k)
+    cnvs = popscale.posterior(ds.drop_dims("variants"), k=k)
     snps = popscale.fit(ds.drop_dims("cnvs"), k=k)
     popscale.save(joint, output / name)
     sizes = (ds.sizes[dim] for dim in ("samples", "variants", "cnvs"))

@@ -48,7 +48,8 @@ def test_simulate_convert_and_fit(tmp_path):
     assert invoke("convert", bed, *tables, "-o", store).exit_code == 0
     done = invoke("fit", store, "-k", 3, "--runs", 2, "-o", tmp_path / "out", "--work-dir", tmp_path / "work")
     assert "2 of 2 runs reached it" in done.stderr
-    q, truth = np.loadtxt(tmp_path / "out" / "study.3.Q"), np.loadtxt(bed.with_suffix(".truth.Q"))
+    q = np.loadtxt(tmp_path / "out" / "study.3.Q")
+    truth = np.loadtxt(bed.with_suffix(".truth.Q"))
     assert np.abs(plain.aligned(q, truth) - truth).mean() < 0.05
     assert "\nLoglikelihood: -" in (tmp_path / "out" / "run.log").read_text()
 

@@ -77,20 +77,22 @@ def test_killing_a_worker_changes_no_bit(big_fileset, expected, client):
     assert pids[0] not in client.run(os.getpid).values()
 
 
-def test_chains_on_workers_give_the_same_bits_when_one_is_killed(big_fileset, client):
-    ds, options = popscale.read(big_fileset), {"k": 4, "chains": 2, "burn_in": 4, "draws": 8, "thin": 1}
-    victim = next(iter(client.run(os.getpid).values()))
-    with at_iteration(3, lambda: os.kill(victim, signal.SIGKILL), "sweeps"):
-        spread = popscale.posterior(ds, **options)
-    assert victim not in client.run(os.getpid).values()
-    client.close()
+def test_chains_on_workers_give_the_same_bits_when_one_is_killed(big_fileset, workers):
+    ds = popscale.read(big_fileset)
+    options = {"k": 4, "chains": 2, "burn_in": 4, "draws": 8, "thin": 1}
+    with Client(workers) as client:
+        client.wait_for_workers(2)
+        victim = next(iter(client.run(os.getpid).values()))
+        with at_iteration(3, lambda: os.kill(victim, signal.SIGKILL), "sweeps"):
+            spread = popscale.posterior(ds, **options)
+        assert victim not in client.run(os.getpid).values()
     np.testing.assert_array_equal(spread.draw_sample_ancestry, popscale.posterior(ds, **options).draw_sample_ancestry)
 
 
-def test_painting_and_phasing_on_workers_give_the_same_bits(admixed, references, client):
+def test_painting_and_phasing_on_workers_give_the_same_bits(admixed, references, workers):
     ds = unphased(admixed.isel(variants=slice(1500)))
-    spread = popscale.local_ancestry(ds, reference=references, k=3, chunk_cm=2).compute()
-    client.close()
+    with Client(workers):
+        spread = popscale.local_ancestry(ds, reference=references, k=3, chunk_cm=2).compute()
     xr.testing.assert_equal(spread, popscale.local_ancestry(ds, reference=references, k=3, chunk_cm=2, threads=1))
 
 
@@ -124,7 +126,8 @@ def test_workers_with_little_memory_spill_their_patches(big_fileset, expected):
 
 def test_a_lost_scheduler_is_explained(big_fileset):
     with ExitStack() as stack:
-        address, http = f"127.0.0.1:{plain.free_port()}", ("--dashboard-address", "127.0.0.1:0")
+        address = f"127.0.0.1:{plain.free_port()}"
+        http = ("--dashboard-address", "127.0.0.1:0")
         scheduler = plain.start(stack, sys.executable, "-m", "dask", "scheduler", "--host", address, *http)
         plain.start(stack, sys.executable, "-m", "dask", "worker", address, "--no-nanny", "--host", "127.0.0.1", *http)
         stack.enter_context(cluster.connect(address))

@@ -48,10 +48,8 @@ def test_the_fit_is_an_optimum_of_the_joint_likelihood(cohort, dropped):
 
 
 def test_the_truth_is_recovered(big_fileset):
-    q, truth = (
-        popscale.fit(popscale.read(big_fileset), k=4).sample_ancestry.values,
-        np.loadtxt(big_fileset.with_suffix(".truth.Q")),
-    )
+    q = popscale.fit(popscale.read(big_fileset), k=4).sample_ancestry.values
+    truth = np.loadtxt(big_fileset.with_suffix(".truth.Q"))
     assert np.sqrt(np.mean((plain.aligned(q, truth) - truth) ** 2)) < 0.03
 
 

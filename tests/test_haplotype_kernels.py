@@ -40,7 +40,8 @@ def test_copying_evidence_is_that_of_a_forward_pass_from_each_end(seed):
     rng, edges = np.random.default_rng(seed), np.arange(0, 61, 5)
     alleles = np.where(rng.random((60, 130)) < 0.05, -1, rng.random((60, 130)) < 0.2).astype(np.int8)
     targets, donors, allowed = alleles[:, :2].copy(), alleles[:, 2:].copy(), rng.random(128) < 0.8
-    weights, jumps = rng.random((12, 2, 128), np.float32), np.array([1, *rng.random(11), 1], np.float32)
+    weights = rng.random((12, 2, 128), np.float32)
+    jumps = np.array([1, *rng.random(11), 1], np.float32)
     bits = np.packbits(allowed, bitorder="little").view(np.uint64)[None, None]
     found = copying.copying_evidence(
         windows_of(targets, edges), windows_of(donors, edges), weights, bits, np.zeros(12, np.int64), jumps
@@ -89,12 +90,12 @@ def test_the_pair_of_chains_matches_its_full_transition_matrix(seed, k):
 
 def test_redrawn_genotypes_follow_the_exact_posterior_over_pairs_of_donors():
     rng, sites, rate, error = np.random.default_rng(0), 40, 3.0, 2.0**-5
-    alleles, cm = rng.integers(2, size=(sites, 8), dtype=np.int8), np.sort(rng.random(sites))
-    likelihoods, codes = (
-        np.float32(rng.dirichlet(np.ones(3), (4, sites))),
-        np.full((4, sites), phasing.UNCERTAIN, np.uint8),
-    )
-    start, sums = windows_of(alleles, np.array([0, 32, sites]))[:, 0].copy(), np.zeros((4, sites, 3), np.float32)
+    alleles = rng.integers(2, size=(sites, 8), dtype=np.int8)
+    cm = np.sort(rng.random(sites))
+    likelihoods = np.float32(rng.dirichlet(np.ones(3), (4, sites)))
+    codes = np.full((4, sites), phasing.UNCERTAIN, np.uint8)
+    start = windows_of(alleles, np.array([0, 32, sites]))[:, 0].copy()
+    sums = np.zeros((4, sites, 3), np.float32)
     for key in range(4000):
         phasing.redraw_haplotypes(
             start.copy(), *phasing.prefix_orders(start), codes, likelihoods, cm, rate, error, np.uint64(key), sums
@@ -119,11 +120,9 @@ def test_redrawn_genotypes_follow_the_exact_posterior_over_pairs_of_donors():
 @given(SEEDS, st.booleans())
 def test_derivatives_from_likelihoods(seed, samples_own):
     rng = np.random.default_rng(seed)
-    likelihoods, q, f = (
-        rng.dirichlet(np.ones(3), (64, 70)),
-        rng.dirichlet(np.ones(3), 70),
-        rng.uniform(0.05, 0.5, (64, 3)),
-    )
+    likelihoods = rng.dirichlet(np.ones(3), (64, 70))
+    q = rng.dirichlet(np.ones(3), 70)
+    f = rng.uniform(0.05, 0.5, (64, 3))
     words = pack_likelihoods(np.float32(likelihoods), 0)[None].transpose(0, 2, 3, 1).copy()
     (ref, both, alt), h = 3 * likelihoods.transpose(2, 0, 1), f @ q.T
     chance = ref * (1 - h) ** 2 + 2 * both * h * (1 - h) + alt * h * h
@@ -155,7 +154,8 @@ def test_hardy_weinberg_sums_the_exact_distribution(counts):
 def test_correlation_and_kinship_skip_missing_calls(seed):
     rng = np.random.default_rng(seed)
     calls = np.where(rng.random((100, 90, 1)) < 0.1, -1, rng.integers(2, size=(100, 90, 2)))
-    words, g = plain.pack(*plain.allele_counts(calls)), np.where(calls[..., 0] < 0, np.nan, calls.sum(axis=2))
+    words = plain.pack(*plain.allele_counts(calls))
+    g = np.where(calls[..., 0] < 0, np.nan, calls.sum(axis=2))
     lines = words.transpose(0, 3, 2, 1).reshape(128, 2, -1)[:100].copy()
     (r2,) = squared_correlations(lines[:1], lines, np.array([1]), np.array([2]))
     assert r2 == pytest.approx(np.corrcoef(g[:2, np.isfinite(g[0] + g[1])])[0, 1] ** 2, abs=1e-6)

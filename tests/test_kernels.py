@@ -22,7 +22,8 @@ def problem(seed, loci, samples, k, lowest=0.02):
     rng = np.random.default_rng(seed)
     q = rng.dirichlet(np.ones(k), samples).astype(np.float32)
     f = rng.uniform(lowest, 1 - lowest, (loci, k)).astype(np.float32)
-    alt, called = rng.binomial(2, np.minimum(f @ q.T, 1)), rng.random((loci, samples)) > 0.1
+    alt = rng.binomial(2, np.minimum(f @ q.T, 1))
+    called = rng.random((loci, samples)) > 0.1
     return q, f, (2 - alt) * called, alt * called
 
 

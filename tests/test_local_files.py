@@ -83,10 +83,8 @@ def folder(founders, references, tmp_path_factory):
 
 
 def test_tractors_rule_on_the_msp_file_gives_our_ancestry_at_every_site(folder):
-    result, msp = (
-        xr.open_zarr(folder / "out/result.zarr"),
-        pd.read_csv(folder / "out/chr1.msp.tsv", sep="\t", skiprows=1),
-    )
+    result = xr.open_zarr(folder / "out/result.zarr")
+    msp = pd.read_csv(folder / "out/chr1.msp.tsv", sep="\t", skiprows=1)
     assert (
         (folder / "out/chr1.msp.tsv")
         .read_text()
@@ -103,8 +101,10 @@ def test_tractors_rule_on_the_msp_file_gives_our_ancestry_at_every_site(folder):
 
 
 def test_the_tracts_and_probabilities_agree_with_the_calls(folder):
-    result, bed = xr.open_zarr(folder / "out/result.zarr"), pd.read_csv(folder / "out/in.tracts.bed", sep="\t")
-    mine, positions = bed[(bed.sample_id == "admixed3") & (bed.haplotype == 1)], result.variant_position.values[:, None]
+    result = xr.open_zarr(folder / "out/result.zarr")
+    bed = pd.read_csv(folder / "out/in.tracts.bed", sep="\t")
+    mine = bed[(bed.sample_id == "admixed3") & (bed.haplotype == 1)]
+    positions = result.variant_position.values[:, None]
     inside = (mine.start.to_numpy() < positions) & (positions <= mine.end.to_numpy())
     assert (inside.sum(axis=1) == 1).all()
     np.testing.assert_array_equal(
@@ -122,7 +122,8 @@ def test_htslib_reads_the_vcfs_and_correcting_the_phase_joins_tracts(folder):
         ]
         return map(np.array, zip(*records, strict=True))
 
-    (calls, ancestry), (new_calls, new_ancestry) = read("in.anc.vcf.gz"), read("in.corrected.anc.vcf.gz")
+    (calls, ancestry) = read("in.anc.vcf.gz")
+    (new_calls, new_ancestry) = read("in.corrected.anc.vcf.gz")
     np.testing.assert_array_equal(calls, popscale.read(folder / "out/in.matching.vcf.gz").call_genotype)
     np.testing.assert_array_equal(calls, popscale.read(folder / "in.vcf.gz").call_genotype)
     np.testing.assert_array_equal(ancestry, xr.open_zarr(folder / "out/result.zarr").call_ancestry)

@@ -45,7 +45,8 @@ CNV_VCF = """##fileformat=VCFv4.2
 @pytest.fixture(scope="module")
 def exported(admixed, plink2, tmp_path_factory):
     """A small phased cohort with missing calls, and a file of it in each format."""
-    folder, ds = tmp_path_factory.mktemp("formats"), admixed.isel(variants=slice(60)).copy(deep=True)
+    folder = tmp_path_factory.mktemp("formats")
+    ds = admixed.isel(variants=slice(60)).copy(deep=True)
     ds.call_genotype.values[::7, ::5] = -1
     popscale.write(ds, folder / "in.vcf.gz")
     for name, options in EXPORTS.items():
@@ -134,10 +135,8 @@ def damaged(content, draws):
 @given(draws=st.data())
 def test_damaged_genotypes_give_calls_or_a_clear_error(exported, name, draws):
     path = exported[1] / name
-    whole, main = (
-        path.read_bytes(),
-        path.with_suffix({".map": ".ped", ".sample": ".bgen"}.get(path.suffix, path.suffix)),
-    )
+    whole = path.read_bytes()
+    main = path.with_suffix({".map": ".ped", ".sample": ".bgen"}.get(path.suffix, path.suffix))
     expected = popscale.read(main).call_genotype.values
     path.write_bytes(content := damaged(whole, draws))
     try:

@@ -44,7 +44,8 @@ def test_intervals_cover_the_truth(result):
 
 @pytest.mark.parametrize("arrange", [np.repeat, np.tile])
 def test_repeated_snps_do_not_narrow_the_intervals(small, arrange):
-    snps, options = small.drop_dims("cnvs"), {"k": 3, "chains": 2, "burn_in": 60, "draws": 150, "thin": 1}
+    snps = small.drop_dims("cnvs")
+    options = {"k": 3, "chains": 2, "burn_in": 60, "draws": 150, "thin": 1}
     once, repeated = (popscale.posterior(snps.isel(variants=arrange(np.arange(1500), n)), **options) for n in (1, 4))
     assert 0.93 < repeated.sample_ancestry_sd.mean() / once.sample_ancestry_sd.mean() < 1.15
 
@@ -132,7 +133,8 @@ def test_the_command_writes_errors_and_draws_in_arviz_layout(fileset, tmp_path):
     ]
     with pytest.raises(SystemExit, match="0"):
         main(["posterior", str(fileset), *options, "-o", str(tmp_path)])
-    stored, draws = xr.open_zarr(tmp_path / "result.zarr"), xr.open_datatree(tmp_path / "draws.3.zarr", engine="zarr")
+    stored = xr.open_zarr(tmp_path / "result.zarr")
+    draws = xr.open_datatree(tmp_path / "draws.3.zarr", engine="zarr")
     np.testing.assert_allclose(np.loadtxt(tmp_path / "cohort.3.Q_se"), stored.sample_ancestry_sd, atol=1e-6)
     assert draws.posterior.sample_ancestry.shape == (4, 10, 203, 3)
     rhat = draws.posterior.to_dataset().ancestry_concentration.load().azstats.rhat()

@@ -24,7 +24,8 @@ def model(ds):
 
 def rewritten(ds, swapped, flipped):
     calls, alleles = ds.call_genotype.values.copy(), ds.variant_allele.values.copy()
-    calls[swapped], alleles[swapped] = np.where(calls[swapped] < 0, -1, 1 - calls[swapped]), alleles[swapped, ::-1]
+    calls[swapped] = np.where(calls[swapped] < 0, -1, 1 - calls[swapped])
+    alleles[swapped] = alleles[swapped, ::-1]
     alleles[flipped] = np.vectorize(dict(zip("ACGT", "TGCA", strict=True)).get)(alleles[flipped])
     return ds.assign(call_genotype=(ds.call_genotype.dims, calls), variant_allele=(ds.variant_allele.dims, alleles))
 

@@ -101,7 +101,8 @@ def test_the_default_test_spares_informative_snps_and_drops_paralogues():
 
 def test_cnvs_take_out_their_snps_and_are_pruned_against_the_rest():
     rng = np.random.default_rng(0)
-    calls, present = rng.integers(2, size=(4, 300, 2), dtype=np.int8), rng.random((6, 300)) < 0.3
+    calls = rng.integers(2, size=(4, 300, 2), dtype=np.int8)
+    present = rng.random((6, 300)) < 0.3
     present[1], present[2], present[3], present[5] = False, calls[1].any(axis=1), calls[1].any(axis=1), present[4]
     starts = np.array([900, 1900, 5000, 9_000_000, 20_000_000, 20_100_000])
     cnvs = variables.dataset(
@@ -119,14 +120,10 @@ def test_cnvs_take_out_their_snps_and_are_pruned_against_the_rest():
 @pytest.fixture(scope="module")
 def family():
     """Forty strangers of two close populations, and then five siblings."""
-    ds, rng = (
-        popscale.simulate_cohort(samples=42, variants=20_000, k=2, fst=0.01, admixed=0, missing=0, seed=3).compute(),
-        np.random.default_rng(0),
-    )
-    parents, people = (
-        ds.call_genotype.values[:, 40:],
-        ds.isel(samples=[*range(40), *[40] * 5]).drop_vars("sample_label"),
-    )
+    ds = popscale.simulate_cohort(samples=42, variants=20_000, k=2, fst=0.01, admixed=0, missing=0, seed=3).compute()
+    rng = np.random.default_rng(0)
+    parents = ds.call_genotype.values[:, 40:]
+    people = ds.isel(samples=[*range(40), *[40] * 5]).drop_vars("sample_label")
     people.call_genotype.values[:, 40:] = np.take_along_axis(
         parents, rng.integers(2, size=(200, 2, 5)).repeat(100, axis=0), axis=2
     ).swapaxes(1, 2)
@@ -140,7 +137,8 @@ def test_a_fit_says_when_an_ancestry_is_a_family(family, caplog):
 
 
 def test_relatives_are_projected_and_move_nobody(family, tmp_path):
-    result, alone = popscale.fit(family, k=2, qc=True), popscale.fit(family.isel(samples=slice(41)), k=2, qc=True)
+    result = popscale.fit(family, k=2, qc=True)
+    alone = popscale.fit(family.isel(samples=slice(41)), k=2, qc=True)
     assert (outcomes(result, "sample") == "relative").sum() == 4 and result.sizes["pairs"] == 10
     assert np.isfinite(result.sample_ancestry).all()
     strangers = alone.sample_ancestry.values[:40]
@@ -170,10 +168,8 @@ def test_most_of_a_group_is_never_removed_silently(cohort):
 
 def test_the_lists_of_a_run_select_what_it_kept(linked, tmp_path):
     succeeds("qc", linked, "--max-sample-missing", 0.08, "-o", tmp_path)
-    kept, result = (
-        popscale.read(linked, keep=tmp_path / "in.keep.txt", extract=tmp_path / "in.extract.txt"),
-        popscale.open_result(tmp_path),
-    )
+    kept = popscale.read(linked, keep=tmp_path / "in.keep.txt", extract=tmp_path / "in.extract.txt")
+    result = popscale.open_result(tmp_path)
     assert (kept.sizes["samples"], kept.sizes["variants"]) == tuple(result.qc_count.values[:2, 0])
     assert kept.sizes["samples"] < 102 and "Quality control" in (tmp_path / "report.html").read_text()
 

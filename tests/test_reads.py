@@ -70,7 +70,8 @@ def test_unphased_calls_are_phased_and_filled_in(people):
 
 
 def test_a_given_phase_other_alleles_and_haploid_calls_are_kept(people):
-    calls, phased = people.call_genotype.values.copy(), people.call_genotype_phased.values.copy()
+    calls = people.call_genotype.values.copy()
+    phased = people.call_genotype_phased.values.copy()
     calls[::7] *= 2
     calls[:, 0, 1], phased[::50] = -2, False
     found = popscale.phase(
@@ -83,7 +84,8 @@ def test_a_given_phase_other_alleles_and_haploid_calls_are_kept(people):
 
 
 def test_the_command_calls_genotypes_from_reads(people, tmp_path):
-    reads, truth = popscale.simulate_reads(people, depth=4).compute(), people.call_genotype.values
+    reads = popscale.simulate_reads(people, depth=4).compute()
+    truth = people.call_genotype.values
     popscale.write(reads, tmp_path / "reads.vcf.gz")
     succeeds("phase", tmp_path / "reads.vcf.gz", "-o", tmp_path)
     found = popscale.read(tmp_path / "reads.phased.vcf.gz")

@@ -68,8 +68,12 @@ def statistics(q, f, alpha):
 @pytest.mark.parametrize("k", [2, 3])
 def test_a_tiny_posterior_matches_numerical_integration(k):
     calls = np.array([[[1, 1], [0, 0], [0, 1]], [[1, 1], [0, 0], [-1, -1]], [[1, -2], [0, -2], [0, -2]]], np.int8)
-    priors, rng, count = np.array([[0.02, 1], [0.04, 1], [0.05, 0]]), np.random.default_rng(0), 600_000
-    (alpha, q), f, basis = draw_alpha_and_q(rng, count, 3, k), draw_untied(rng, count, priors, k), moves.contrasts(k)
+    priors = np.array([[0.02, 1], [0.04, 1], [0.05, 0]])
+    rng = np.random.default_rng(0)
+    count = 600_000
+    (alpha, q) = draw_alpha_and_q(rng, count, 3, k)
+    f = draw_untied(rng, count, priors, k)
+    basis = moves.contrasts(k)
     ties = stats.wishart(k + 2, np.eye(k - 1) / (k * moves.PRIOR_DRIFT)).rvs(count, rng).reshape(count, k - 1, k - 1)
     (ref, alt), h = plain.allele_counts(calls), np.einsum("dia,dja->dji", q, f)
     weights = (h**alt * (1 - h) ** ref).prod(axis=(1, 2)) * tie_density(f, basis @ ties @ basis.T, priors).prod(axis=1)
@@ -85,12 +89,14 @@ def test_a_tiny_posterior_matches_numerical_integration(k):
 def test_true_values_rank_uniformly_among_the_draws(monkeypatch):
     """Simulation-based calibration, with a fixed tie so that the loci can be drawn from their prior."""
     k, samples, loci, replicates, draws = 3, 8, 30, 120, 9
-    tie, priors = 8 * (np.eye(k) - 1 / k), np.column_stack([np.ones(loci), np.arange(loci) < loci / 2])
+    tie = 8 * (np.eye(k) - 1 / k)
+    priors = np.column_stack([np.ones(loci), np.arange(loci) < loci / 2])
     for module in (moves, chain):
         monkeypatch.setattr(module, "draw_tie", lambda *_: tie)
     rng, ranks = np.random.default_rng(5), []
     for replicate in range(replicates):
-        (alpha, q), candidates = draw_alpha_and_q(rng, 1, samples, k), draw_untied(rng, 300, priors, k)
+        (alpha, q) = draw_alpha_and_q(rng, 1, samples, k)
+        candidates = draw_untied(rng, 300, priors, k)
         f = candidates[(rng.random((300, loci)) < tie_density(candidates, tie, priors)).argmax(axis=0), np.arange(loci)]
         calls = (rng.random((loci, samples, 2)) < (f @ q[0].T)[..., None]).astype(np.int8)
         drawn = statistics(*sample(calls, priors, k, replicate, (20, 200), draws, 50))

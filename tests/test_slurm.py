@@ -54,7 +54,8 @@ def slurm(needs):
         folder.chmod(0o755)
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
-        host, ports = socket.gethostname().partition(".")[0], [plain.free_port() for _ in range(2)]
+        host = socket.gethostname().partition(".")[0]
+        ports = [plain.free_port() for _ in range(2)]
         (folder / "slurm.conf").write_text(CONFIGURATION.format(host=host, ports=ports, folder=folder))
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("SLURM_CONF", str(folder / "slurm.conf"))
         files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "log", "seed")]

@@ -29,17 +29,13 @@ def tasks(folder: Path, options: Any, samples: int, variants: int, people: int, 
     founders = populations(3, 60, megabases, 600 * megabases, 0.08, 9)
     is_reference = np.arange(180) % 60 < 20
     admixed = popscale.simulate_admixture(founders.isel(samples=~is_reference), samples=people, seed=9).compute()
-    files, loose = (
-        Files(folder / "local", admixed, founders.isel(samples=is_reference), None),
-        folder / "unphased.vcf.gz",
-    )
+    files = Files(folder / "local", admixed, founders.isel(samples=is_reference), None)
+    loose = folder / "unphased.vcf.gz"
     if not loose.exists():
         popscale.write(unphased(admixed), loose)
     read, threads, new, prefix = f"read('{bed}')", options.threads, folder / "new", bed.with_suffix("")
-    known, short = (
-        ("--reference", files.references, "--panel", files.panel),
-        ("--burn-in", 4, "--draws", 8, "--thin", 1),
-    )
+    known = ("--reference", files.references, "--panel", files.panel)
+    short = ("--burn-in", 4, "--draws", 8, "--thin", 1)
     recomb = (
         "-p",
         files.references,

@@ -21,7 +21,9 @@ class Files:
     """A cohort, its references and its map, as every tool reads them."""
 
     def __init__(self, folder: Path, ds: xr.Dataset, references: xr.Dataset, genetic_map: Path | None) -> None:
-        self.folder, self.names, self.ds = folder, sorted(set(references.sample_label.values)), ds
+        self.folder = folder
+        self.names = sorted(set(references.sample_label.values))
+        self.ds = ds
         self.query, self.references, self.panel = (
             folder / name for name in ("query.vcf.gz", "references.vcf.gz", "panel.tsv")
         )
@@ -29,7 +31,8 @@ class Files:
             return
         popscale.write(ds.drop_vars([name for name in ds if str(name).startswith("true")]), self.query)
         popscale.write(references, self.references)
-        contigs, cm = ds.contig_id.values[ds.variant_contig.values], place(ds, genetic_map, 1).cm
+        contigs = ds.contig_id.values[ds.variant_contig.values]
+        cm = place(ds, genetic_map, 1).cm
         table = pd.DataFrame(
             {"Chromosome": contigs, "id": ".", "Map(cM)": cm, "Position(bp)": ds.variant_position, "Rate(cM/Mb)": 0}
         )
@@ -79,10 +82,8 @@ class Files:
             for cells in rows
             if len(cells) == 2 and cells[0].lstrip("#") in self.names
         }
-        positions, haplotypes = (
-            self.ds.variant_position.values,
-            [list(filter(None, cells[1:])) for cells in rows if len(cells) > 3],
-        )
+        positions = self.ds.variant_position.values
+        haplotypes = [list(filter(None, cells[1:])) for cells in rows if len(cells) > 3]
         calls = [
             np.array([codes[code] for code in cells[2::3]], np.int8)[
                 np.searchsorted(np.array(cells[1::3], int), positions).clip(max=len(cells) // 3 - 1)

@@ -29,13 +29,13 @@ def write_problem(ds: Any, result: Any, path: Path) -> None:
         model = moves.Model(moves.locus_priors(load_cohort(ds, executor), optimum), 1)
     draw = result.isel(chain=0, draw=-1)
     q = draw.draw_sample_ancestry.values.clip(1e-4)
-    q, f = (
-        q / q.sum(axis=1, keepdims=True),
-        np.vstack([draw.draw_variant_ancestry_frequency, draw.draw_cnv_ancestry_frequency]),
-    )
+    q = q / q.sum(axis=1, keepdims=True)
+    f = np.vstack([draw.draw_variant_ancestry_frequency, draw.draw_cnv_ancestry_frequency])
     tie = moves.draw_tie(f, model.weights, model.tied_loci, np.random.default_rng(0))
     snps, cnvs = dosages(ds)
-    alt, ref, basis = np.vstack([snps, cnvs]), np.vstack([2 - snps, 1 - cnvs]), moves.contrasts(k)
+    alt = np.vstack([snps, cnvs])
+    ref = np.vstack([2 - snps, 1 - cnvs])
+    basis = moves.contrasts(k)
     start = {
         "q": q,
         "f": f,
@@ -81,7 +81,8 @@ def beside_nuts(options: Any) -> None:
 
 def passes_per_sweep(samples: int, variants: int, k: int) -> None:
     ds = popscale.simulate_cohort(samples=samples, variants=variants, k=k)
-    q, f = ds.true_sample_ancestry.values, ds.true_variant_ancestry_frequency.values.clip(1e-3, 1 - 1e-3)
+    q = ds.true_sample_ancestry.values
+    f = ds.true_variant_ancestry_frequency.values.clip(1e-3, 1 - 1e-3)
     repeats = int(np.clip(3e8 / (samples * variants), 2, 100))
 
     def timed(passes: Passes, model: moves.Model) -> tuple[float, float]:
@@ -105,13 +106,12 @@ def with_a_killed_worker(scratch: Path) -> None:
         threading.Timer(45, os.kill, (victim, signal.SIGKILL)).start()
         began = time.perf_counter()
         result = popscale.posterior(ds, k=3)
-        seconds, killed = time.perf_counter() - began, victim not in client.run(os.getpid).values()
+        seconds = time.perf_counter() - began
+        killed = victim not in client.run(os.getpid).values()
     truth = ds.true_sample_ancestry.values
     header("Seconds", "Worker killed", "Sweeps", "Converged", "R-hat, 99% of Q", "RMSE of Q", "Covered")
-    sweeps, rhat = (
-        int(result.burn_in + result.thinning * result.sizes["draw"]),
-        result.sample_ancestry_rhat.quantile(0.99),
-    )
+    sweeps = int(result.burn_in + result.thinning * result.sizes["draw"])
+    rhat = result.sample_ancestry_rhat.quantile(0.99)
     accuracy = f"{rmse(result.sample_ancestry.values, truth):.4f}", f"{coverage(result, truth):.1%}"
     row(f"{seconds:.0f}", killed, sweeps, bool(result.converged), f"{rhat:.3f}", *accuracy)
 

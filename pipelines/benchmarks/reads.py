@@ -18,10 +18,8 @@ from popscale.io.tables import fixed_point
 
 def real_people(data: Path, count: int) -> tuple[xr.Dataset, Path]:
     """Europeans at the sites where they vary, and their map. Past 300 they are mosaics of those, in 2 cM segments."""
-    ds, genetic_map = (
-        popscale.read(data / "kg-chr20-seq-3mb/reference.vcf.gz").compute(),
-        data / "maps/plink/plink.chr20.GRCh37.map",
-    )
+    ds = popscale.read(data / "kg-chr20-seq-3mb/reference.vcf.gz").compute()
+    genetic_map = data / "maps/plink/plink.chr20.GRCh37.map"
     if count > ds.sizes["samples"]:
         founders = ds.assign(sample_label=("samples", np.full(ds.sizes["samples"], "EUR", object)))
         ds = popscale.simulate_admixture(founders, samples=count, segment_cm=2, map=genetic_map)[list(ds)].compute()
@@ -51,7 +49,8 @@ def calling(options: Any) -> None:
         *cases,
         *(("40 Europeans", *real_people(options.data, 40), depth) for depth in (8, 4, 2)),
     ):
-        reads, truth = popscale.simulate_reads(ds, depth=depth).compute(), ds.call_genotype.values
+        reads = popscale.simulate_reads(ds, depth=depth).compute()
+        truth = ds.call_genotype.values
         genotypes, switches = phase_errors(popscale.phase(reads, map=genetic_map).call_genotype.values, truth)
         row(
             name,
@@ -72,7 +71,8 @@ def beagle(path: Path, genetic_map: Path, threads: int, *more: str) -> tuple[Cos
 def phasing(options: Any) -> None:
     header("People", "% switches", "Beagle's", "CPU seconds", "Beagle's")
     for count in options.people:
-        (ds, genetic_map), path = real_people(options.data, count), options.scratch / f"unphased{count}.vcf.gz"
+        (ds, genetic_map) = real_people(options.data, count)
+        path = options.scratch / f"unphased{count}.vcf.gz"
         if not path.exists():
             popscale.write(unphased(ds), path)
         ours = measure(
@@ -148,10 +148,8 @@ def write_beagle(ds: xr.Dataset, path: Path) -> None:
 
 
 def global_ancestry(options: Any) -> None:
-    truth, depths = (
-        popscale.simulate_cohort(samples=500, variants=100_000, k=4, missing=0),
-        np.random.default_rng(0).uniform(1, 8, 500),
-    )
+    truth = popscale.simulate_cohort(samples=500, variants=100_000, k=4, missing=0)
+    depths = np.random.default_rng(0).uniform(1, 8, 500)
     if not (path := options.scratch / "large.beagle.gz").exists():
         write_beagle(popscale.simulate_reads(truth, depth=depths), path)
     common, stem = ("-k", 4, "-t", options.threads), options.scratch / "theirs"

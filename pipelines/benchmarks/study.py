@@ -25,7 +25,8 @@ print(sgkit.ld_prune(sgkit.window_by_variant(ds, size=50, step=25), threshold=0.
 def quality(options: Any) -> None:
     """The same filters for all. The cohort has little structure, so that the pooled test leaves SNPs to prune."""
     shape: dict[str, Any] = {"samples": 10_000, "k": 3, "fst": 0.002}
-    bed, output = simulated(options.scratch / "quality.bed", variants=200_000, **shape), options.scratch / "quality"
+    bed = simulated(options.scratch / "quality.bed", variants=200_000, **shape)
+    output = options.scratch / "quality"
     ours = POPSCALE, "qc", "-t", options.threads, "-o", output
     same = "--hwe-test", "pooled", "--ld-window", 50, "--no-relatives", "--no-pca"
     filters = "--mind", 0.1, "--geno", 0.05, "--maf", 0.05, "--hwe", 1e-6, "--indep-pairwise", 50, 1, 0.2

@@ -55,10 +55,12 @@ def _residual_products(samples: Indices, q: Floats, f: Floats, lines: NDArray[np
 
 def residuals(ds: xr.Dataset, cohort: Cohort, q: Doubles, f: Floats) -> xr.Dataset:
     """The correlation of some samples' residuals, less what fitting the frequencies causes (van Waaij et al. 2023)."""
-    rows, samples = common_snps(cohort, _CHECKED_SNPS), _spread_over_groups(ds, cohort.called)
+    rows = common_snps(cohort, _CHECKED_SNPS)
+    samples = _spread_over_groups(ds, cohort.called)
     if cohort.calls.uncertain or not len(rows):
         return xr.Dataset()
-    parts, own = np.split(rows, range(_SNPS_PER_TASK, len(rows), _SNPS_PER_TASK)), q[samples]
+    parts = np.split(rows, range(_SNPS_PER_TASK, len(rows), _SNPS_PER_TASK))
+    own = q[samples]
     seen = np.sum(
         cohort.calls.map_lines(
             [Lines(part, partial(_residual_products, samples, own.astype(np.float32), f[part])) for part in parts]

@@ -17,7 +17,9 @@ _PATTERNS = 4096
 
 def bic(cohort: Cohort, best: Climb) -> float:
     """POPSTR's criterion, counting only the samples and loci that have calls."""
-    samples, loci, k = int(cohort.called.sum()), np.count_nonzero(cohort.trials), best.q.shape[1]
+    samples = int(cohort.called.sum())
+    loci = np.count_nonzero(cohort.trials)
+    k = best.q.shape[1]
     return float(-2 * best.log_likelihood + (samples * (k - 1) + k * loci) * np.log(samples))
 
 

@@ -112,7 +112,9 @@ class Job:
         prepare: Callable[[Cohort], Cohort] | None = None,
     ) -> xr.Dataset | xr.DataTree:
         """`more_bytes` tells what the method needs beyond the memory of a fit, and `prepare` may drop loci."""
-        ds, settings, options = self.ds, self.settings, QcOptions() if self.qc is True else self.qc
+        ds = self.ds
+        settings = self.settings
+        options = QcOptions() if self.qc is True else self.qc
         variables.require(ds, "sample_id")
         known, names = (None, []) if self.supervised is None else known_ancestries(self.supervised, ds)
         if k is None and not names:
@@ -126,11 +128,9 @@ class Job:
 
         results: dict[int, xr.Dataset] = {}
         with open_executor(self.resources, self._reserved(ks) + more_bytes(ks)) as executor:
-            cohort, related, findings = (
-                load_cohort(ds, executor, None, **self.contigs),
-                np.zeros(ds.sizes["samples"], bool),
-                xr.Dataset(),
-            )
+            cohort = load_cohort(ds, executor, None, **self.contigs)
+            related = np.zeros(ds.sizes["samples"], bool)
+            findings = xr.Dataset()
             if options:
                 cohort, rows, related, findings = control(ds, cohort, options, settings.seed)
                 cohort = cohort.narrowed(rows)

@@ -42,7 +42,9 @@ def _sample(settings: SamplerSettings, search: Search, k: int, smaller: xr.Datas
 
 def _memory(ds: xr.Dataset, settings: SamplerSettings, ks: list[int]) -> int:
     """Each chain's state twice over, and the draws of every K."""
-    samples, loci, k = ds.sizes["samples"], ds.sizes.get("variants", 0) + ds.sizes.get("cnvs", 0), ks[-1]
+    samples = ds.sizes["samples"]
+    loci = ds.sizes.get("variants", 0) + ds.sizes.get("cnvs", 0)
+    k = ks[-1]
     states = 2 * settings.chains * (samples + loci) * (4 * k * k + 64 * k) + 32 * (samples + loci) * k * k
     draws = (4 * settings.chains * settings.draws * each * (samples + settings.drawn_loci(loci, each)) for each in ks)
     return states + sum(draws) + 8 * settings.chains * settings.draws * k * samples

@@ -81,7 +81,8 @@ def _newton_move(cost: _Cost) -> Doubles:
 
 def best_mixing(samples: Floats, loci: Floats) -> tuple[Doubles, float]:
     """`A`, and the log-likelihood that it should gain, from the Newton steps of all samples and loci."""
-    mixing, tiles = np.eye(samples.shape[2]), (steps_as_tiles(samples), steps_as_tiles(loci))
+    mixing = np.eye(samples.shape[2])
+    tiles = (steps_as_tiles(samples), steps_as_tiles(loci))
     cost = _cost(*tiles, mixing, with_hessian=True)
     for steps_left in reversed(range(_NEWTON_STEPS)):
         move = mixing @ _newton_move(cost)

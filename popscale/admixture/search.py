@@ -91,7 +91,8 @@ class Search:
 
     def best_of_runs(self, k: int) -> tuple[Climb, list[Run], Floats]:
         """The best climb, how each went, and the principal components that they started from."""
-        starts, asked = Starts(self.cohort, k, self.settings.seed, self.checkpoints, self.known), self.settings.runs
+        starts = Starts(self.cohort, k, self.settings.seed, self.checkpoints, self.known)
+        asked = self.settings.runs
         rivals = int(np.clip(_RIVAL_GENOTYPES / self._genotypes, _FEWEST_RIVAL_RUNS, _MOST_RIVAL_RUNS))
         count = asked or (rivals if starts.in_doubt else 1)
         best: Climb | None = None

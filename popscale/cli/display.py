@@ -54,7 +54,8 @@ def reporting(quiet: bool) -> Iterator[io.StringIO]:
     """Show popscale's progress and messages, and gather the messages for `run.log`."""
     logger, kept = logging.getLogger("popscale"), logging.StreamHandler(io.StringIO())
     kept.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    handlers, level = (kept, _Messages(logging.WARNING if quiet else logging.INFO)), logger.level
+    handlers = (kept, _Messages(logging.WARNING if quiet else logging.INFO))
+    level = logger.level
     logger.setLevel(logging.INFO)
     for handler in handlers:
         logger.addHandler(handler)

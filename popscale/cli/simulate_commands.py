@@ -80,7 +80,8 @@ def demo(*, output: Folder = "popscale-demo", seed: Seed = 0, machine: Machine) 
     with machine.session() as kept:
         from popscale.results.folder import ResultFolder
 
-        global_folder, local_folder = ResultFolder(output, "demo"), ResultFolder(f"{output}/local", "demo")
+        global_folder = ResultFolder(output, "demo")
+        local_folder = ResultFolder(f"{output}/local", "demo")
         cohort = popscale.simulate_cohort(samples=600, variants=20_000, cnvs=500, k=4, seed=seed)
         result = popscale.fit(cohort, k="2-4", seed=seed, threads=machine.threads)
         print(f"Report: {global_folder.save(result, kept.getvalue())}")

@@ -142,7 +142,8 @@ class Passes:
 
     def curvature(self, axis: int, own: NDArray[Any], other: NDArray[Any]) -> tuple[Floats, Floats]:
         """Each row's gradient, and minus its Hessian as `[rows, K, K]`."""
-        sums, k = self._sweep(axis, partial(_derivatives, axis == SAMPLES), own, other, _untile)[0], own.shape[1]
+        sums = self._sweep(axis, partial(_derivatives, axis == SAMPLES), own, other, _untile)[0]
+        k = own.shape[1]
         return sums[:, :k], _hessians(sums, k)
 
 
@@ -222,7 +223,9 @@ class Calls(Passes):
     def of_rows(self, rows: Indices) -> "Calls":
         """New blocks, of some rows in rising order."""
         view = copy.copy(self)
-        view._matrix, view.loci, view.prior = self._matrix.of_rows(rows, rows_of, assemble), len(rows), self.prior[rows]
+        view._matrix = self._matrix.of_rows(rows, rows_of, assemble)
+        view.loci = len(rows)
+        view.prior = self.prior[rows]
         return view
 
     def digest(self) -> str:
@@ -254,7 +257,8 @@ class Calls(Passes):
 
         `pinned` rows stay as they are.
         """
-        term, finish = partial(_derivatives, axis == SAMPLES), partial(_newton, axis == SAMPLES)
+        term = partial(_derivatives, axis == SAMPLES)
+        finish = partial(_newton, axis == SAMPLES)
         rows, gains, totals = self._sweep(axis, term, own, other, finish)
         if pinned is not None:
             rows[pinned, VALUE], gains[pinned] = own[pinned], 0

@@ -50,11 +50,7 @@ def _own_variance(cohort: Cohort, weights: Floats, rng: np.random.Generator) -> 
 
 
 def principal_components(
-    cohort: Cohort,
-    count: int,
-    rng: np.random.Generator,
-    checkpoints: Checkpoints,
-    name: str,
+    cohort: Cohort, count: int, rng: np.random.Generator, checkpoints: Checkpoints, name: str
 ) -> tuple[Doubles, Doubles]:
     """`count` components and a few spare ones, as `[samples, components]`, with their eigenvalues."""
     calls, coding = cohort.calls, centred_coding(cohort)

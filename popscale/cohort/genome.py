@@ -104,10 +104,8 @@ def place(ds: xr.Dataset, maps: Maps, rate: float) -> Genome:
     known = read_maps(map(existing_file, expand([maps]))) if maps else {}
     unmapped = []
     for contig in contigs:
-        positions, points = (
-            ds.variant_position.values[contig.variants].astype(float),
-            _points(known, contig, len(contigs) == 1),
-        )
+        positions = ds.variant_position.values[contig.variants].astype(float)
+        points = _points(known, contig, len(contigs) == 1)
         cm[contig.variants] = (
             positions * rate / 1e6 if points is None else _interpolated(contig.name, positions, points, rate)
         )

@@ -44,10 +44,8 @@ def relatives(cohort: Cohort, samples: Indices, allowed: NDArray[np.bool_] | boo
     The estimator takes each person's parents to be of one population. Hybrids between taxa, and contaminated samples,
     are far more heterozygous than the rest and look related to each other, so of their pairs only duplicates count.
     """
-    rows, groups = (
-        common_snps(cohort, _MOST_SNPS, allowed),
-        np.split(samples, range(_PEOPLE_PER_TASK, len(samples), _PEOPLE_PER_TASK)),
-    )
+    rows = common_snps(cohort, _MOST_SNPS, allowed)
+    groups = np.split(samples, range(_PEOPLE_PER_TASK, len(samples), _PEOPLE_PER_TASK))
     sides = [(later, earlier) for index, later in enumerate(groups) for earlier in groups[: index + 1] if len(rows)]
     jobs = []
     for side in sides:

@@ -70,10 +70,8 @@ class Cohort:
         """At only these rows, in rising order."""
         if len(rows) == self.calls.loci:
             return self
-        calls, tallies = (
-            self.calls.of_rows(rows),
-            {name: getattr(self, name)[rows] for name in ("trials", "frequency", "places")},
-        )
+        calls = self.calls.of_rows(rows)
+        tallies = {name: getattr(self, name)[rows] for name in ("trials", "frequency", "places")}
         return replace(self, calls=calls, used=self.marks(rows), called=_called(calls), **tallies)
 
     def of_samples(self, kept: NDArray[np.bool_], tally: bool = True) -> "Cohort":

@@ -143,7 +143,8 @@ def overlap(first: int, count: int, wanted: range) -> tuple[slice, slice]:
 
 
 def assemble(pieces: Sequence[_Packed], loci: slice, samples: slice) -> Block:
-    rows, tiles = range(loci.start, loci.stop), range(samples.start // TILE, -(-samples.stop // TILE))
+    rows = range(loci.start, loci.stop)
+    tiles = range(samples.start // TILE, -(-samples.stop // TILE))
     layers: dict[float, Words] = {}
     for weight in (TWO_TRIALS, ONE_TRIAL):
         like = next(

@@ -184,7 +184,9 @@ class Resources(NamedTuple):
 @contextmanager
 def open_executor(resources: Resources, reserved: int) -> Iterator[Executor]:
     """The executor for one job, whose coordinator needs `reserved` bytes for parameters."""
-    threads, limit, client = _thread_count(resources.threads), parse_memory(resources.memory), current_client()
+    threads = _thread_count(resources.threads)
+    limit = parse_memory(resources.memory)
+    client = current_client()
     needed = int(_BASELINE + reserved + (0 if client else threads * _PER_THREAD))
     if needed > limit:
         raise ResourceError(

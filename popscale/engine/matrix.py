@@ -217,7 +217,8 @@ class _Sweep:
     finish: Finish | None
 
     def _of_block(self, values: NDArray[Any], axis: int, band: range, block: int) -> NDArray[Any]:
-        extent, first = self.grid.extents[axis][block], self.grid.extents[axis][band.start].start
+        extent = self.grid.extents[axis][block]
+        first = self.grid.extents[axis][band.start].start
         return values[extent.start - first : extent.stop - first]
 
     def _reduce(

@@ -90,7 +90,8 @@ class Bcf:
             with self._checked():
                 values = _Values(record, _LENGTHS.size + _LENGTHS.unpack_from(record)[0])
                 for _ in range(_FIXED.unpack_from(record, _LENGTHS.size)[-1] >> 24):
-                    found, field = self.names[int(values.next()[0])], values.next(samples).reshape(samples, -1)
+                    found = self.names[int(values.next()[0])]
+                    field = values.next(samples).reshape(samples, -1)
                     if found == name and field.size:
                         yield row, record, field
 

@@ -146,16 +146,15 @@ class Bgen:
             calls[:] = _genotypes(2)[np.where(chances.max(axis=1) >= _SURE, chances.argmax(axis=1), MISSING)]
             return False
         samples, alleles = struct.unpack_from("<IH", content)
-        flags, (is_phased, bits) = (
-            np.frombuffer(content, np.uint8, self.samples, 8),
-            content[8 + samples : 10 + samples],
-        )
+        flags = np.frombuffer(content, np.uint8, self.samples, 8)
+        (is_phased, bits) = content[8 + samples : 10 + samples]
         if samples != self.samples or alleles != site.alleles.count(",") + 1 or not 1 <= bits <= 32:
             raise ValueError
         if ((ploidy := flags & 63) > 2).any():
             raise BadCall(site, POLYPLOID, int((ploidy > 2).argmax()))
         widths = np.array([0, alleles - 1, 2 * (alleles - 1) if is_phased else alleles * (alleles + 1) // 2 - 1])
-        values, firsts = _unpacked(content[10 + samples :], bits), widths[ploidy].cumsum() - widths[ploidy]
+        values = _unpacked(content[10 + samples :], bits)
+        firsts = widths[ploidy].cumsum() - widths[ploidy]
         for copies in (1, 2) if alleles > 1 else ():
             if len(who := np.flatnonzero(ploidy == copies)):
                 own = values[firsts[who, None] + np.arange(widths[copies])]

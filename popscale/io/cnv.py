@@ -47,7 +47,8 @@ def _from_vcf(path: UPath) -> xr.Dataset:
         calls = ds.call_genotype[lacking].values
         each = np.where(calls == PADDING, 0, per_allele[rows[lacking, None, None], calls.clip(0)])
         copies[lacking] = np.where((calls == MISSING).any(axis=2), np.nan, each.sum(axis=2))
-    contigs, starts = ds.contig_id.values[ds.variant_contig.values], ds.variant_position.values
+    contigs = ds.contig_id.values[ds.variant_contig.values]
+    starts = ds.variant_position.values
     ends = starts + ds.variant_length.values - 1
     return variables.dataset(
         sample_id=ds.sample_id.values,

@@ -56,7 +56,8 @@ def from_depths(depths: NDArray[Any], error: float = READ_ERROR) -> Floats:
 
 def certain_likelihoods(calls: NDArray[Any]) -> Floats:
     """Calls as likelihoods. A haploid call reads as a homozygote."""
-    first, second = calls[..., 0], np.where(calls[..., -1] == variables.PADDING, calls[..., 0], calls[..., -1])
+    first = calls[..., 0]
+    second = np.where(calls[..., -1] == variables.PADDING, calls[..., 0], calls[..., -1])
     counts = np.where((first | second) < 0, 3, (first > 0).view(np.uint8) + (second > 0))
     return np.vstack([np.eye(3), np.full(3, 1 / 3)]).astype(np.float32)[counts]
 

@@ -49,7 +49,8 @@ def _read_chunk(
     pgen: UPath, samples: int, offsets: NDArray[np.uintp] | None, variants: slice
 ) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
     count = variants.stop - variants.start
-    alleles, phased = np.empty((count, 2 * samples), np.int32), np.empty((count, samples), bool)
+    alleles = np.empty((count, 2 * samples), np.int32)
+    phased = np.empty((count, samples), bool)
     try:
         with _open(pgen, samples, offsets) as reader:
             reader.read_alleles_and_phasepresent_range(variants.start, variants.stop, alleles, phased.view(np.uint8))
@@ -70,7 +71,8 @@ def read_pgen(prefix: UPath) -> xr.Dataset:
     ds = plink.site_variables(pvar, numbers, sites["CHROM"], sites["ID"], sites["POS"], alleles).assign(
         plink.sample_variables(people)
     )
-    shape, counts = (len(numbers), ds.sizes["samples"]), (alleles != "").sum(axis=1).clip(2)
+    shape = (len(numbers), ds.sizes["samples"])
+    counts = (alleles != "").sum(axis=1).clip(2)
     offsets = np.append(0, counts.cumsum()).astype(np.uintp) if counts.max() > 2 else None
     try:
         with _open(pgen, shape[1], offsets) as reader:

@@ -104,7 +104,8 @@ def _read_codes(bed: UPath, row_bytes: int, variants: slice, columns: slice) -> 
         data = np.memmap(bed.path, np.uint8, "r", first, (count, row_bytes))[:, columns].tobytes()
     else:
         rows = range(first, first + count * row_bytes, row_bytes)
-        starts, stops = [row + columns.start for row in rows], [row + columns.stop for row in rows]
+        starts = [row + columns.start for row in rows]
+        stops = [row + columns.stop for row in rows]
         data = b"".join(bed.fs.cat_ranges([bed.path] * count, starts, stops, on_error="raise"))
     return np.frombuffer(data, np.uint8).reshape(count, -1)
 
@@ -123,11 +124,9 @@ def _read_chunk(
 
 
 def _check_bed(bed: UPath, bim: UPath, fam: UPath, variants: int, samples: int) -> None:
-    magic, size, row_bytes = (
-        bed.fs.cat_file(bed.path, start=0, end=3),
-        bed.fs.size(bed.path) - len(_MAGIC),
-        -(-samples // 4),
-    )
+    magic = bed.fs.cat_file(bed.path, start=0, end=3)
+    size = bed.fs.size(bed.path) - len(_MAGIC)
+    row_bytes = -(-samples // 4)
     if magic != _MAGIC:
         kind = "in the old sample-major order" if magic == b"\x6c\x1b\x00" else "not a PLINK 1 genotype file"
         raise InputError(f"{bed} is {kind}. Write it with plink --make-bed.")
@@ -190,7 +189,8 @@ def write_plink(ds: xr.Dataset, prefix: UPath) -> None:
     if ds.sizes["ploidy"] > 2 or (alleles[:, 2:] != "").any():
         raise InputError("PLINK 1 cannot hold polyploid calls or a third allele. Write a Zarr store instead.")
     ref, alt = np.where(alleles[:, :2] == "", "0", alleles[:, :2]).T
-    ids, names = ds.sample_id.values, ds.variant_id.values if "variant_id" in ds else ["."] * len(ref)
+    ids = ds.sample_id.values
+    names = ds.variant_id.values if "variant_id" in ds else ["."] * len(ref)
     sexes = ds.sample_sex.values.clip(0) if "sample_sex" in ds else [UNKNOWN_SEX] * len(ids)
     sites = ds.contig_id.values[ds.variant_contig.values], names, ds.variant_position.values, alt, ref
     bim = "".join("{}\t{}\t0\t{}\t{}\t{}\n".format(*site) for site in zip(*sites, strict=True))

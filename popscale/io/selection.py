@@ -36,7 +36,8 @@ def _listed(names: Names, known: set[str], what: str, must_match: bool) -> set[s
             [joiner.join(row[part]) for row in rows]
             for part, joiner in ((slice(1, 2), ""), (slice(1), ""), (slice(2), "_"), (slice(None), " "))
         ]
-        listed, where = max(columns, key=lambda column: len(known.intersection(column))), source.name
+        listed = max(columns, key=lambda column: len(known.intersection(column)))
+        where = source.name
     else:
         listed, where = list(map(str, names)), "the list"
     if known.isdisjoint(listed) and must_match:
@@ -70,7 +71,8 @@ def _within(
     regions: str | Iterable[str], contigs: NDArray[Any], starts: NDArray[Any], ends: NDArray[Any]
 ) -> NDArray[np.bool_]:
     kinds, names = pd.factorize(contigs)
-    plain, inside = np.array(list(map(plain_name, names)), object), np.zeros(len(contigs), bool)
+    plain = np.array(list(map(plain_name, names)), object)
+    inside = np.zeros(len(contigs), bool)
     # A comma before three digits and a dash or the end is a thousands mark, if the region has a colon.
     texts = [regions] if isinstance(regions, str) else regions
     for region in (
@@ -83,7 +85,8 @@ def _within(
         if not (parts := _REGION.fullmatch(region)):
             raise OptionError(f"Cannot read the region {region!r}. Write it as chr22 or chr22:20000000-25000000.")
         contig, first, dash, last = (region, None, None, None) if plain_name(region) in plain else parts.groups()
-        low, high = int(first or 0), int(last) if last else int(first) if first and not dash else np.inf
+        low = int(first or 0)
+        high = int(last) if last else int(first) if first and not dash else np.inf
         inside |= (plain == plain_name(contig))[kinds] & (ends >= low) & (starts <= high)
     return inside
 

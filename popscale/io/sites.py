@@ -87,7 +87,8 @@ def match(ours: xr.Dataset, theirs: xr.Dataset, source: str, *, required: bool =
     ref, alt = both.ref.map(_COMPLEMENT), both.alt.map(_COMPLEMENT)
     same, swapped = agree(both.ref, both.alt), agree(both.alt, both.ref)
     flipped_same, flipped_swapped = (~same & ~swapped & agree(*pair) for pair in ((ref, alt), (alt, ref)))
-    flipped, swapped = flipped_same | flipped_swapped, (swapped & ~same) | (flipped_swapped & ~flipped_same)
+    flipped = flipped_same | flipped_swapped
+    swapped = (swapped & ~same) | (flipped_swapped & ~flipped_same)
     ambiguous = (ref == both.alt).to_numpy(bool) & (same | swapped)
     trusted = (flipped | swapped)[~ambiguous].sum() <= _STRAYS * (~ambiguous).sum()
     good = (same | swapped | flipped) & (~ambiguous | (trusted & same))

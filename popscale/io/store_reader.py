@@ -50,7 +50,8 @@ def _lazy(path: UPath, array: xr.Variable) -> xr.Variable:
     """Whole stored chunks, joined along the first axis while they are small."""
     first, *rest = array.encoding["chunks"]
     chunks = first * max(1, CHUNK_CALLS // max(1, first * min(rest[0], array.shape[1]))), *rest
-    stored, meta = _Stored(path, array, array.shape, array.dtype, array.ndim), np.empty((0,) * array.ndim, array.dtype)
+    stored = _Stored(path, array, array.shape, array.dtype, array.ndim)
+    meta = np.empty((0,) * array.ndim, array.dtype)
     return array.copy(data=da.from_array(stored, chunks, name=False, fancy=False, meta=meta))
 
 

@@ -88,7 +88,8 @@ def _put_lazy(arrays: list[tuple[da.Array, _Target]]) -> None:
     graph = dict(da.optimize(HighLevelGraph.from_collections(name, tasks, [array for array, _ in arrays]), list(tasks)))
     rows = [list(keys) for _, keys in groupby(sorted(tasks), itemgetter(1))]
     # Threads read far ahead if given everything at once. A cluster's scheduler holds tasks back by itself.
-    get, threads = get_scheduler() or dask.threaded.get, dask.config.get("num_workers", None) or CPU_COUNT
+    get = get_scheduler() or dask.threaded.get
+    threads = dask.config.get("num_workers", None) or CPU_COUNT
     step = -(-_TASKS_PER_THREAD * threads // len(rows[0])) if get is dask.threaded.get else len(rows)
     with progress.step("Writing calls", "rows of chunks", len(rows)) as advance:
         for first in range(0, len(rows), step):

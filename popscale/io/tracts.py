@@ -37,7 +37,8 @@ def lazy_values(runs: Runs, variants: int, samples: int, dtype: Any = np.int8) -
     readers, live, taken = {}, runs[:0], 0
     for row, sites in enumerate(slices(chunks[0])):
         begun = int(np.searchsorted(runs[:, 0], np.int32(sites.stop)))
-        live, taken = np.concatenate([live[live[:, 1] > sites.start], runs[taken:begun]]), begun
+        live = np.concatenate([live[live[:, 1] > sites.start], runs[taken:begun]])
+        taken = begun
         for column, people in enumerate(slices(chunks[1])):
             crossing = live[(live[:, 2] >= 2 * people.start) & (live[:, 2] < 2 * people.stop)]
             readers[row, column, 0] = partial(values_at, crossing, range(sites.start, sites.stop), people, dtype)

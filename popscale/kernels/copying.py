@@ -62,7 +62,9 @@ def donor_weights(donors: Bits, cells: Indices, ancestry: NDArray[np.uint8]) -> 
             own = np.int32(_BORROWED * CERTAIN)
             for d in range(count):
                 own = np.int32(own + shares[a, d] * usable[d])
-            scale, borrowed, weight = np.float32(1 / own), np.float32(_BORROWED * CERTAIN / everyone), weights[w, a]
+            scale = np.float32(1 / own)
+            borrowed = np.float32(_BORROWED * CERTAIN / everyone)
+            weight = weights[w, a]
             for d in range(count):
                 weight[d] = (
                     (np.float32(shares[a, d]) + borrowed * np.float32(pooled[d])) * scale * np.float32(usable[d])
@@ -82,7 +84,8 @@ def copying_evidence(
     """
     windows, k, count = weights.shape
     vectors = count // LANES
-    evidence, scales = np.ones((windows, k, targets.shape[2]), np.float32), np.empty((_TOGETHER, k), np.float32)
+    evidence = np.ones((windows, k, targets.shape[2]), np.float32)
+    scales = np.empty((_TOGETHER, k), np.float32)
     states, fits = np.empty((_TOGETHER, k, count + LANES), np.float32), scratch(vectors)
     # Vectors that straddle cache lines take twice as long.
     aligned = (16 - np.int64(states.ctypes.data) // 4 % 16) % 16
@@ -102,14 +105,14 @@ def copying_evidence(
                         is_usable = load(weights, (w, 0, at * LANES)) > 0
                         fits[at] = where(is_usable, matches(theirs, alleles, both, _HALVINGS, _MOST_HALVINGS), 0)
                     for a in range(k):
-                        stay, before, after = (np.float32(1) - jump) * scales[slot, a], splat(1e-30), splat(1e-30)
+                        stay = (np.float32(1) - jump) * scales[slot, a]
+                        before = splat(1e-30)
+                        after = splat(1e-30)
                         for at in range(vectors):
                             place = (slot, a, aligned + at * LANES)
                             is_open = load_bits(allowed, (target // 2, stretches[w], 0), at * LANES)
-                            prior, weight = (
-                                where(is_open, load(states, place) * stay + jump, 0),
-                                load(weights, (w, a, at * LANES)),
-                            )
+                            prior = where(is_open, load(states, place) * stay + jump, 0)
+                            weight = load(weights, (w, a, at * LANES))
                             state = prior * fits[at]
                             store(states, place, state)
                             before += prior * weight

@@ -25,10 +25,7 @@ def _uniform(bits: np.uint64, field: int) -> np.float32:
 
 @kernel
 def draw_calls(
-    frequencies: NDArray[np.float32],
-    keys: NDArray[np.uint64],
-    proportions: NDArray[np.float32],
-    missing: float,
+    frequencies: NDArray[np.float32], keys: NDArray[np.uint64], proportions: NDArray[np.float32], missing: float
 ) -> NDArray[np.int8]:
     """`[loci, samples, 2]` alleles, given `[loci, K]` frequencies, a key per locus and `[K, samples]` proportions."""
     k, samples = proportions.shape

@@ -42,7 +42,9 @@ def cut_windows(bits: Bits, edges: Indices) -> Bits:
         word, shift = edges[w] // WORD, np.uint64(edges[w] % WORD)
         mask = np.uint64((1 << (edges[w + 1] - edges[w])) - 1)
         for plane in range(2):
-            low, high, line = bits[word, plane], bits[min(word + 1, len(bits) - 1), plane], windows[w, plane]
+            low = bits[word, plane]
+            high = bits[min(word + 1, len(bits) - 1), plane]
+            line = windows[w, plane]
             for at in range(len(line)):
                 line[at] = ((np.uint64(low[at]) | np.uint64(high[at]) << np.uint64(WORD)) >> shift) & mask
     return windows

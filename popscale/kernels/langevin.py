@@ -68,7 +68,9 @@ def locus_states(angles: Doubles, priors: Doubles) -> Doubles:
             f = s = np.sin(angles[row, a]) ** 2
             density = rate = 2 * np.sqrt(s * (1 - s))
             if not priors[row, COMMON]:
-                f, rate, density = s * s * (3 - 2 * s), rate * 6 * s * (1 - s), ((3 - 2 * s) * (1 + 2 * s)) ** -0.75
+                f = s * s * (3 - 2 * s)
+                rate = rate * 6 * s * (1 - s)
+                density = ((3 - 2 * s) * (1 + 2 * s)) ** -0.75
             states[row, ANGLE, a], states[row, DENSITY, a] = angles[row, a], density
             states[row, FREQUENCY, a], states[row, RATE, a] = BOUND + (1 - 2 * BOUND) * f, rate
     return states
@@ -226,7 +228,9 @@ def judge_proportions(
 def simplex_errors(curvatures: Floats) -> Floats:
     """The standard deviation of each proportion, under a Gaussian of this curvature among those that sum to 1."""
     rows, k, _ = curvatures.shape
-    errors, free, factor = np.empty((rows, k), np.float32), np.zeros(k, np.int64), np.empty((k, k))
+    errors = np.empty((rows, k), np.float32)
+    free = np.zeros(k, np.int64)
+    factor = np.empty((k, k))
     ones, zeros, direction = np.ones(k), np.zeros(k), np.empty(k)
     for row in range(rows):
         size = _face(ones, zeros, curvatures[row], free, factor)

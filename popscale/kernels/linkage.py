@@ -24,12 +24,10 @@ def _squared_correlation(one: Words, other: Words, a: int, b: int) -> float:
     """Of ALT counts less 1, over the samples called at both loci."""
     count = alts_a = squares_a = alts_b = squares_b = products = opposed = 0
     for word in range(one.shape[2]):
-        ref_a, alt_a, ref_b, alt_b = (
-            one[a, HAS_REF, word],
-            one[a, HAS_ALT, word],
-            other[b, HAS_REF, word],
-            other[b, HAS_ALT, word],
-        )
+        ref_a = one[a, HAS_REF, word]
+        alt_a = one[a, HAS_ALT, word]
+        ref_b = other[b, HAS_REF, word]
+        alt_b = other[b, HAS_ALT, word]
         both = (ref_a | alt_a) & (ref_b | alt_b)
         pure_a, pure_b = (ref_a ^ alt_a) & both, (ref_b ^ alt_b) & both
         count += count_bits(both)

@@ -46,12 +46,11 @@ _SUMS, _FITS, _BESIDE = range(3)
 @kernel
 def prefix_orders(haplotypes: Bits) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     """After each word, the haplotypes sorted by their alleles read backwards (Durbin's PBWT), and each one's rank."""
-    orders, ranks = np.empty(haplotypes.shape, np.int32), np.empty(haplotypes.shape, np.int32)
-    order, spare, starts = (
-        np.arange(haplotypes.shape[1]),
-        np.empty(haplotypes.shape[1], np.int64),
-        np.empty(257, np.int64),
-    )
+    orders = np.empty(haplotypes.shape, np.int32)
+    ranks = np.empty(haplotypes.shape, np.int32)
+    order = np.arange(haplotypes.shape[1])
+    spare = np.empty(haplotypes.shape[1], np.int64)
+    starts = np.empty(257, np.int64)
     for word in range(len(haplotypes)):
         for shift in range(0, WORD, 8):
             starts[:] = 0
@@ -82,7 +81,9 @@ def _neighbours(
 ) -> None:
     """Fill each slot with a run of neighbours in the PBWT. A newcomer replaces the one that was seen longest ago."""
     words, count = haplotypes.shape
-    holders, since, seen = np.empty(SLOTS, np.int64), np.zeros(SLOTS, np.int64), np.full(SLOTS, -words, np.int32)
+    holders = np.empty(SLOTS, np.int64)
+    since = np.zeros(SLOTS, np.int64)
+    seen = np.full(SLOTS, -words, np.int32)
     for slot in range(SLOTS):
         holders[slot] = (2 * person + 2 + slot) % count
         slot_of[holders[slot]] = slot
@@ -224,10 +225,8 @@ def _forward(
         everything = splat(0)
         for lane in range(0, width, LANES):
             is_alt, fits = _has(donors, word, lane, steps[t, _OPEN]), load(step, (_FITS, lane))
-            with_ref, with_alt = (
-                fits * where(is_alt, terms[t, 1], terms[t, 0]),
-                fits * where(is_alt, terms[t, 2], terms[t, 1]),
-            )
+            with_ref = fits * where(is_alt, terms[t, 1], terms[t, 0])
+            with_alt = fits * where(is_alt, terms[t, 2], terms[t, 1])
             store(step, (_BESIDE, lane), with_ref)
             store(step, (_BESIDE + 1, lane), with_alt)
             arriving, sums = load(step, (_SUMS, lane)) * one_jumps + both_jump, splat(0)
@@ -283,18 +282,15 @@ def redraw_haplotypes(
     people, sites = codes.shape
     count = min(SLOTS, 2 * people - 2)
     width = -(-count // LANES) * LANES
-    donors, slot_of = np.zeros((len(haplotypes), width), np.uint32), np.full(2 * people, -1, np.int64)
+    donors = np.zeros((len(haplotypes), width), np.uint32)
+    slot_of = np.full(2 * people, -1, np.int64)
     steps, terms = np.empty((sites, 4), np.int64), np.empty((sites, 7), np.float32)
-    trail, saved = (
-        np.empty((sites + 1, 4, width), np.float32),
-        np.empty((sites // _SAVED + 1, count, width), np.float32),
-    )
-    rows, odds, jumps, right = (
-        np.empty((_SAVED, width), np.float32),
-        np.empty(4, np.float32),
-        np.zeros(sites),
-        1 - error,
-    )
+    trail = np.empty((sites + 1, 4, width), np.float32)
+    saved = np.empty((sites // _SAVED + 1, count, width), np.float32)
+    rows = np.empty((_SAVED, width), np.float32)
+    odds = np.empty(4, np.float32)
+    jumps = np.zeros(sites)
+    right = 1 - error
     for person in range(people):
         _choose_donors(haplotypes, orders, ranks, person, slot_of, donors)
         length, stream = _list_steps(codes[person], steps), splitmix(key, person)
@@ -331,16 +327,12 @@ def redraw_haplotypes(
             word, site, opened = steps[t, _WORD], steps[t, _SITE], steps[t, _OPEN]
             if opened:
                 ref, both, alt = _evidence(codes[person, site], likelihoods, person, site)
-                one, two = (
-                    right if donors[word, first] & opened else error,
-                    right if donors[word, second] & opened else error,
-                )
-                odds[0], odds[1], odds[2], odds[3] = (
-                    ref * (1 - one) * (1 - two),
-                    both * (1 - one) * two,
-                    both * one * (1 - two),
-                    alt * one * two,
-                )
+                one = right if donors[word, first] & opened else error
+                two = right if donors[word, second] & opened else error
+                odds[0] = ref * (1 - one) * (1 - two)
+                odds[1] = both * (1 - one) * two
+                odds[2] = both * one * (1 - two)
+                odds[3] = alt * one * two
                 for option in range(4 if codes[person, site] == UNCERTAIN and len(genotypes) else 0):
                     genotypes[person, site, (option + 1) // 2] += odds[option] / (odds[0] + odds[1] + odds[2] + odds[3])
                 option = _pick(odds, 4, _uniform(stream, 4 * t + 3))
@@ -368,9 +360,11 @@ def rebuild_phase(
     people, sites = counts.shape
     count = min(SLOTS, 2 * people - 2)
     vectors, halvings = -(-count // LANES), -np.log2(error)
-    donors, slot_of = np.zeros((len(haplotypes), vectors * LANES), np.uint32), np.full(2 * people, -1, np.int64)
+    donors = np.zeros((len(haplotypes), vectors * LANES), np.uint32)
+    slot_of = np.full(2 * people, -1, np.int64)
     steps, chances = np.empty((sites, 4), np.int64), np.ones(sites + 1, np.float32)
-    ahead, even = np.empty((sites, 2, vectors * LANES), np.float32), np.zeros(vectors * LANES, np.float32)
+    ahead = np.empty((sites, 2, vectors * LANES), np.float32)
+    even = np.zeros(vectors * LANES, np.float32)
     heads, fits, even[:count] = scratch(2 * vectors), np.empty((2, 2), np.float32), 1 / count
     for person in range(people):
         _choose_donors(haplotypes, orders, ranks, person, slot_of, donors)
@@ -412,12 +406,11 @@ def rebuild_phase(
                     head = (heads[2 * at + copy] * stay + load(even, (at * LANES,)) * chances[t]) * load(
                         ahead, (t, 1, at * LANES)
                     )
-                    is_alt, both = _has(donors, word, at * LANES, opened), head * load(ahead, (t, 0, at * LANES))
-                    heads[2 * at + copy], refs, alts = (
-                        head,
-                        refs + where(is_alt, 0, both),
-                        alts + where(is_alt, both, 0),
-                    )
+                    is_alt = _has(donors, word, at * LANES, opened)
+                    both = head * load(ahead, (t, 0, at * LANES))
+                    heads[2 * at + copy] = head
+                    refs = refs + where(is_alt, 0, both)
+                    alts = alts + where(is_alt, both, 0)
                 ref, alt = total(refs), total(alts)
                 fits[copy, 0], fits[copy, 1] = ref + error * alt, alt + error * ref
             odds = (np.float64(fits[0, 1]) * fits[1, 0] / (np.float64(fits[0, 0]) * fits[1, 1])) ** _SHARPNESS
@@ -437,7 +430,8 @@ def agreed_phase(rounds: Bits, counts: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
     Which haplotype is which differs between rounds, so each votes by how it agreed on the last few heterozygotes.
     """
-    alleles, trust = np.empty((len(counts), 2, counts.shape[1]), np.uint8), np.empty(len(rounds))
+    alleles = np.empty((len(counts), 2, counts.shape[1]), np.uint8)
+    trust = np.empty(len(rounds))
     votes = np.empty(len(rounds))
     for person in range(len(counts)):
         trust[:], trust[0] = 0, 1e-3

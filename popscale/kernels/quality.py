@@ -50,11 +50,9 @@ def hardy_weinberg(counts: NDArray[np.int64], excess_only: bool) -> Doubles:
 def by_sample(lines: Words) -> Words:
     """`[loci, 2, sample words]` as `[samples, 2, locus words]`, padded to whole words."""
     tiles = -(-len(lines) // TILE)
-    turned, tile, bits = (
-        np.empty((lines.shape[2] * TILE, 2, tiles), np.uint64),
-        np.empty((1, 1, 2, TILE), np.uint64),
-        np.empty((2, TILE), np.uint64),
-    )
+    turned = np.empty((lines.shape[2] * TILE, 2, tiles), np.uint64)
+    tile = np.empty((1, 1, 2, TILE), np.uint64)
+    bits = np.empty((2, TILE), np.uint64)
     for locus_tile in range(tiles):
         for word in range(lines.shape[2]):
             for plane in range(2):
@@ -80,12 +78,10 @@ def kinships(people: Words, first: Indices, second: Indices, fewest: int) -> Flo
                     continue
                 mine = theirs = both = opposite = 0
                 for word in range(people.shape[2]):
-                    ref_a, alt_a, ref_b, alt_b = (
-                        people[a, HAS_REF, word],
-                        people[a, HAS_ALT, word],
-                        people[b, HAS_REF, word],
-                        people[b, HAS_ALT, word],
-                    )
+                    ref_a = people[a, HAS_REF, word]
+                    alt_a = people[a, HAS_ALT, word]
+                    ref_b = people[b, HAS_REF, word]
+                    alt_b = people[b, HAS_ALT, word]
                     mine += count_bits(ref_a & alt_a & (ref_b | alt_b))
                     theirs += count_bits(ref_b & alt_b & (ref_a | alt_a))
                     both += count_bits(ref_a & alt_a & ref_b & alt_b)

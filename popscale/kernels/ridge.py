@@ -52,7 +52,8 @@ def bound_cost(tiles: Floats, change: Floats, simplex: bool, with_hessian: bool)
 
             entry = 1 + k * k
             for a in range(k):
-                value, overshoot = load(tiles, (tile, VALUE, a, lane)), load(tiles, (tile, OVERSHOOT, a, lane))
+                value = load(tiles, (tile, VALUE, a, lane))
+                overshoot = load(tiles, (tile, OVERSHOOT, a, lane))
                 below = (value - BOUND) + overshoot + shifts[a]
                 above = splat(0) if simplex else (value - (1 - BOUND)) + overshoot + shifts[a]
                 excess = where(below < 0, below, where(above > 0, above, 0))

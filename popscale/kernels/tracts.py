@@ -52,7 +52,8 @@ def ancestry_pairs(
     """
     windows, _, k, people = evidence.shape
     posterior = np.empty((windows, k * k, people), np.float32)
-    redraws, events = np.empty((windows, k, people), np.float32), np.empty((windows, 2, people), np.float32)
+    redraws = np.empty((windows, k, people), np.float32)
+    events = np.empty((windows, 2, people), np.float32)
     pairs, earlier, share, ones = scratch(k * k), scratch(k * k), scratch(k), scratch(k)
     firsts, seconds, old_firsts, old_seconds, unswapped = scratch(k), scratch(k), scratch(k), scratch(k), scratch(k * k)
     for lane in range(0, people, LANES):
@@ -83,7 +84,10 @@ def ancestry_pairs(
         for pair in range(k * k):
             pairs[pair] = splat(1)
         for w in range(windows - 1, -1, -1):
-            go, stay, chance, scale = switches[w], 1 - switches[w], can_swap * swaps[w], 1 / load(events, (w, 1, lane))
+            go = switches[w]
+            stay = 1 - switches[w]
+            chance = can_swap * swaps[w]
+            scale = 1 / load(events, (w, 1, lane))
             for a in range(k):
                 for b in range(k):
                     at = a * k + b
@@ -139,7 +143,9 @@ def best_pairs(pairs: Floats, diploid: NDArray[np.bool_]) -> NDArray[np.int8]:
 @kernel
 def fill_runs(runs: NDArray[np.int32], variants: Indices, first: int, values: NDArray[Any]) -> None:
     """Fill `[variants, haplotypes from first on]`, given rows of start, stop, haplotype and value, by their starts."""
-    current, stops, taken = np.empty(values.shape[1], values.dtype), np.zeros(values.shape[1], np.int32), 0
+    current = np.empty(values.shape[1], values.dtype)
+    stops = np.zeros(values.shape[1], np.int32)
+    taken = 0
     for row in range(len(variants)):
         variant, line = np.int32(variants[row]), values[row]
         while taken < len(runs) and runs[taken, 0] <= variant:

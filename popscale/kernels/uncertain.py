@@ -38,7 +38,9 @@ def read_likelihoods(words: Packed, by_sample: bool, own_tile: int, other_tile: 
         for row in range(TILE):
             for lane in range(TILE):
                 turned[row, lane] = source[lane, row]
-    flat, refs, alts = (turned if by_sample else source).ravel(), tile[0].ravel(), tile[1].ravel()
+    flat = (turned if by_sample else source).ravel()
+    refs = tile[0].ravel()
+    alts = tile[1].ravel()
     for at in range(TILE * TILE):
         refs[at] = np.float32(np.int16(flat[at])) + np.float32(FLAT)
     for at in range(TILE * TILE):

@@ -142,10 +142,8 @@ def local_ancestry(
     require_between(
         f"With references for {len(known.names)} ancestries, K", least if k is None else k, least, MOST_LOCAL_ANCESTRIES
     )
-    layout, people = (
-        Layout.of(genome, paintable(genome, known.shared), known.shared),
-        Panel.of(known.outside_labels, known.inside, rng),
-    )
+    layout = Layout.of(genome, paintable(genome, known.shared), known.shared)
+    people = Panel.of(known.outside_labels, known.inside, rng)
     if people.donors < max(2, k or 0):
         raise InputError(
             f"{people.donors} people are too few to learn ancestries from. Give more samples, or references."
@@ -166,7 +164,8 @@ def local_ancestry(
         checkpoints = Checkpoints(resources.folder, lambda: tokenize(job) + haplotypes.digest(), executor.width)
         with checkpoints.saving_at_exit():
             start, linked = _start(ds, haplotypes, layout, people, k, earlier, seed)
-            chunks, label_sets = layout.chunks(chunk_cm), np.arange(len(layout.contigs)) * (not linked)
+            chunks = layout.chunks(chunk_cm)
+            label_sets = np.arange(len(layout.contigs)) * (not linked)
             learner = Learner(haplotypes, people, chunks, label_sets, fixed_generations=earlier is not None)
             learned = learner.learn(checkpoints, start)
             names = variables.ancestry_names(known.names, learned.ancestry.shape[1])

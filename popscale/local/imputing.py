@@ -95,7 +95,8 @@ class _Chain:
         # Li and Stephens's chance of a mutation, from Watterson's estimator.
         count = 2 * len(counts)
         theta = 1 / (np.log(count) + 0.5)
-        self._rate, self._error = _POPULATION_RATE / min(count, SLOTS), theta / (theta + count) / 2
+        self._rate = _POPULATION_RATE / min(count, SLOTS)
+        self._error = theta / (theta + count) / 2
 
     def _state(self) -> tuple[Bits, NDArray[np.int32], NDArray[np.int32]]:
         return self.haplotypes, *prefix_orders(self.haplotypes[: None if self.haplotypes.shape[1] > SLOTS + 2 else 0])
@@ -133,7 +134,9 @@ def _sample(
     codes: NDArray[np.uint8], starts: list[NDArray[np.uint8]], evidence: Floats, cm: Doubles, rng: np.random.Generator
 ) -> tuple[Bits, Floats, Doubles]:
     """From a chain for each start: the haplotypes after burn-in, and the mean genotype probabilities and jumps."""
-    genotypes, votes, jumps = np.zeros((len(codes) * (codes == UNCERTAIN).any(), len(cm), 3), np.float32), [], []
+    genotypes = np.zeros((len(codes) * (codes == UNCERTAIN).any(), len(cm), 3), np.float32)
+    votes = []
+    jumps = []
     for counts in starts:
         chain = _Chain(counts, cm, rng)
         chain.rebuild(_REBUILDS)

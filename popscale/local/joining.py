@@ -64,7 +64,8 @@ class Joined:
         shape = ds.sizes["variants"], ds.sizes["samples"]
         self._ds, self._folder, self._jumps = ds, folder, np.zeros(shape[0])
         # The first haplotype's allele, and twice the second's. Pages of zeros that are never written take no memory.
-        self._codes, self._chances = roomy_zeros(shape, np.uint8, folder), roomy_zeros((*shape, 2), np.uint16, folder)
+        self._codes = roomy_zeros(shape, np.uint8, folder)
+        self._chances = roomy_zeros((*shape, 2), np.uint16, folder)
 
     def add(self, stretch: Stretch, samples: slice, phased: Phased) -> None:
         """Stretches must come in order. Each person's is turned to agree with the last, most of all near the seam."""
@@ -87,10 +88,8 @@ class Joined:
     def calls(self, genome: Genome) -> xr.Dataset:
         """A variant on no placed contig keeps its call, unphased."""
         given = as_lazy(self._ds.call_genotype).rechunk({2: -1})
-        codes, placed = (
-            da.from_array(self._codes, given.chunks[:2], name=False),
-            da.from_array(np.isfinite(genome.cm), given.chunks[:1]),
-        )
+        codes = da.from_array(self._codes, given.chunks[:2], name=False)
+        placed = da.from_array(np.isfinite(genome.cm), given.chunks[:1])
         calls = da.blockwise(
             _as_calls,
             "vsp",

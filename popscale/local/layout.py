@@ -59,7 +59,8 @@ class Layout:
     @classmethod
     def of(cls, genome: Genome, contigs: list[Contig], usable: NDArray[np.bool_]) -> "Layout":
         parts = [np.flatnonzero(usable[contig.variants]) + contig.variants.start for contig in contigs]
-        variants, numbers = np.concatenate(parts), np.repeat(np.arange(len(parts)), list(map(len, parts)))
+        variants = np.concatenate(parts)
+        numbers = np.repeat(np.arange(len(parts)), list(map(len, parts)))
         cm = genome.cm[variants]
         grid = np.floor(cm / CELL_CM).astype(np.int64) + 2**40 * numbers
         cell_rows = _firsts(grid)

@@ -57,7 +57,9 @@ def load(
 ) -> Loaded:
     used = np.zeros(ds.sizes["variants"], bool)
     used[layout.variants] = True
-    phaser, phased, outside = Phaser(executor, resources, seed), xr.Dataset(), known.outside
+    phaser = Phaser(executor, resources, seed)
+    phased = xr.Dataset()
+    outside = known.outside
 
     def pack() -> tuple[Haplotypes, NDArray[np.bool_], NDArray[np.bool_]]:
         parts = [(phased or ds, used, np.zeros_like(used), panel.columns)]

@@ -101,9 +101,12 @@ class Batch(NamedTuple):
     def _chains(self, chunk: Chunk, targets: People, people: People) -> tuple[Floats, Tally, Doubles]:
         """The core's posterior of pairs, its tally, and each cell's cM."""
         evidence = _evidence(chunk, targets, self.columns, people, self.donors, self.rates.power)
-        count, inner, gaps = len(self.columns), chunk.inner, np.diff(chunk.cell_cm, prepend=chunk.cell_cm[0])
+        count = len(self.columns)
+        inner = chunk.inner
+        gaps = np.diff(chunk.cell_cm, prepend=chunk.cell_cm[0])
         padding = (0, evidence.shape[3] - count)
-        shares, diploid = np.pad(self.shares.T, ((0, 0), padding), "edge"), np.pad(targets.diploid, padding)
+        shares = np.pad(self.shares.T, ((0, 0), padding), "edge")
+        diploid = np.pad(targets.diploid, padding)
         chances = -np.expm1(-self.rates.generations * gaps / 100), -np.expm1(-2 * self.rates.switch_errors * gaps) / 2
         arguments = (np.ascontiguousarray(each, np.float32) for each in (shares, *chances, diploid))
         pairs, redraws, events = (each[inner, :, :count] for each in ancestry_pairs(evidence, *arguments))
@@ -123,7 +126,8 @@ class Batch(NamedTuple):
 
     def paint(self, chunk: Chunk, targets: People, people: People) -> Painting:
         pairs, _, widths = self._chains(chunk, targets, people)
-        margins, calls = haplotype_margins(pairs), best_pairs(np.ascontiguousarray(pairs), targets.diploid)
+        margins = haplotype_margins(pairs)
+        calls = best_pairs(np.ascontiguousarray(pairs), targets.diploid)
         margins[:, :, 2 * np.flatnonzero(~targets.diploid) + 1] = 0
         firsts = np.flatnonzero(np.diff(chunk.cell_groups[chunk.inner], prepend=-1))
         means = (

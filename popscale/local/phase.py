@@ -62,16 +62,16 @@ class _Part(NamedTuple):
 
 def _impute(cm: Doubles, seed: int, part: _Part, names: list[str], *chunks: Any) -> Phased:
     given = {name: np.vstack(list(map(np.hstack, nested))) for name, nested in zip(names, chunks, strict=True)}
-    corner, everywhere = (part.stretch.sites.start, part.samples.start), np.ones(len(cm), bool)
-    calls, phased, likelihoods = (
-        as_pairs(given["calls"], everywhere, *corner),
-        given["phased"],
-        given.get("likelihoods"),
-    )
+    corner = (part.stretch.sites.start, part.samples.start)
+    everywhere = np.ones(len(cm), bool)
+    calls = as_pairs(given["calls"], everywhere, *corner)
+    phased = given["phased"]
+    likelihoods = given.get("likelihoods")
     count = calls.shape[1]
     if "helpers" in given:
         helpers = as_pairs(given["helpers"], everywhere, *corner)
-        calls, phased = np.hstack([calls, helpers]), np.hstack([phased, np.zeros(helpers.shape[:2], bool)])
+        calls = np.hstack([calls, helpers])
+        phased = np.hstack([phased, np.zeros(helpers.shape[:2], bool)])
         likelihoods = None if likelihoods is None else np.hstack([likelihoods, certain_likelihoods(helpers)])
     found = impute(cm, [seed, *corner], calls, phased, likelihoods)
     return Phased(found.alleles[:count], found.probabilities[:, :count], found.jumps * count / calls.shape[1])

@@ -40,7 +40,8 @@ def _none(ds: xr.Dataset) -> References:
 
 def from_model(ds: xr.Dataset, model: xr.Dataset, rng: np.random.Generator) -> References:
     """A result holds no one's haplotypes, so draw some from its frequencies, if it covers these sites."""
-    frequencies, names = model.variant_ancestry_frequency.values, model.ancestry_id.values.tolist()
+    frequencies = model.variant_ancestry_frequency.values
+    names = model.ancestry_id.values.tolist()
     known = model.isel(variants=np.isfinite(frequencies[:, 0]))
     rows, swapped = match(ds, known, "the model", required=False)
     if (rows >= 0).mean() < 0.02:
@@ -69,7 +70,8 @@ def gather(
     if panel is None and "sample_label" not in others:
         raise OptionError("The references have no ancestries. Give --panel, a table of their ids and ancestries.")
     labels, names = known_ancestries(panel, others)
-    chosen, (rows, swapped) = chosen_references(labels, rng), match(ds, others, "the references")
+    chosen = chosen_references(labels, rng)
+    (rows, swapped) = match(ds, others, "the references")
     shared = rows >= 0
     for dim, kept in (("variants", rows[shared]), ("samples", chosen)):
         others = others if np.array_equal(kept, np.arange(others.sizes[dim])) else others.isel({dim: kept})

@@ -44,10 +44,8 @@ def _tracts(layout: Layout, cell_starts: Indices, runs: NDArray[np.int32]) -> di
     (haplotypes, cells, ancestries), contigs = runs[order].T, contigs[order]
     begins = np.diff(haplotypes, prepend=-1) | np.diff(contigs, prepend=-1) != 0
     kept = begins | (np.diff(ancestries, prepend=0) != 0)
-    starts, ends = (
-        cell_starts[cells[kept]],
-        np.array([contig.variants.stop for contig in layout.contigs])[contigs[kept]],
-    )
+    starts = cell_starts[cells[kept]]
+    ends = np.array([contig.variants.stop for contig in layout.contigs])[contigs[kept]]
     return {
         "tract_sample": haplotypes[kept] // 2,
         "tract_copy": (haplotypes[kept] % 2).astype(np.int8),
@@ -81,7 +79,8 @@ def describe(
     stored = roomy_zeros((layout.cell_groups[-1] + 1, samples, 2, k), np.uint8, folder)
     lengths, runs = np.zeros((ds.sizes["contigs"], samples, k)), []
     for job, painting in paintings:
-        people, first = sample_of[job.groups[0] - panel.first_sample], layout.cell_groups[job.chunk.core.start]
+        people = sample_of[job.groups[0] - panel.first_sample]
+        first = layout.cell_groups[job.chunk.core.start]
         groups = len(painting.probabilities)
         stored[first : first + groups, people] = painting.probabilities.swapaxes(1, 2).reshape(groups, -1, 2, k)
         lengths[layout.contigs[job.chunk.contig].index, people] += painting.lengths
@@ -123,7 +122,8 @@ def frequencies(
     haplotypes: Haplotypes, layout: Layout, chunks: list[Chunk], ancestry: NDArray[np.uint8], variants: int
 ) -> Floats:
     """Of ALT in each ancestry, among the donors."""
-    donors, values = np.arange(ancestry.shape[2] // 2), np.full((variants, ancestry.shape[1]), np.nan, np.float32)
+    donors = np.arange(ancestry.shape[2] // 2)
+    values = np.full((variants, ancestry.shape[1]), np.nan, np.float32)
     jobs = [Job(partial(_frequencies, ancestry[chunk.cells]), chunk, (donors,)) for chunk in chunks]
     values[layout.variants] = np.concatenate(haplotypes.run(jobs))
     return values

@@ -85,7 +85,9 @@ def _best_order(agreement: Doubles) -> NDArray[np.intp]:
 
 def _first_painting(anchors: Doubles, seed: int, chunk: Chunk, people: People) -> NDArray[np.uint8]:
     """Cluster the haplotypes around each cM, and name the clusters after those before and the labelled `anchors`."""
-    grams, rng, k = np.array(list(_grams(chunk, people))), np.random.default_rng([seed, chunk.contig]), anchors.shape[1]
+    grams = np.array(list(_grams(chunk, people)))
+    rng = np.random.default_rng([seed, chunk.contig])
+    k = anchors.shape[1]
     decay = np.float32(np.exp(-_STEP_CM / _REACH_CM))
     for steps in (grams, grams[::-1]):
         for step in range(1, len(steps)):
@@ -143,7 +145,8 @@ def seed(
     # The labelled settle everything if they leave no two ancestries to confuse.
     if (~anchors.any(axis=0)).sum() < 2 or (len(contigs) == 1 and earlier is None):
         return Seeds(np.concatenate(paintings), True)
-    named, free = anchors.any(axis=0).sum(), [each[:, anchors.any(axis=0).sum() :] for each in paintings]
+    named = anchors.any(axis=0).sum()
+    free = [each[:, anchors.any(axis=0).sum() :] for each in paintings]
     clear = _link(free, earlier)
     if not clear.all():
         log.warning(

@@ -38,7 +38,9 @@ def _folds(cm: Doubles) -> Indices:
 
 def _similarities(cohort: Cohort, folds: Indices, chosen: Indices) -> Floats:
     """`[folds, everyone, chosen]`: the covariance of standardised genotypes."""
-    calls, coding, weights = cohort.calls, centred_coding(cohort), scaling(cohort, _VARIANCE_FLOOR) / len(folds)
+    calls = cohort.calls
+    coding = centred_coding(cohort)
+    weights = scaling(cohort, _VARIANCE_FLOOR) / len(folds)
     parts = []
     with progress.step("Comparing people", "parts", -(-len(chosen) // _COLUMNS)) as advance:
         for some in np.split(chosen, range(_COLUMNS, len(chosen), _COLUMNS)):
@@ -107,11 +109,9 @@ def stratify(
     populations. The other parameters are as for `local_ancestry`.
     """
     variables.require(ds, "sample_id", "call_genotype")
-    genome, resources, rng = (
-        place(ds, map, rate),
-        Resources(threads, memory, work_dir),
-        np.random.default_rng(require_seed(seed)),
-    )
+    genome = place(ds, map, rate)
+    resources = Resources(threads, memory, work_dir)
+    rng = np.random.default_rng(require_seed(seed))
     with open_executor(
         resources, 16 * _FOLDS * _MOST_PEOPLE * ds.sizes["samples"] + 16 * _COLUMNS * ds.sizes["variants"]
     ) as executor:

@@ -38,10 +38,8 @@ class Controlled(NamedTuple):
 
 def _linkage(cohort: Cohort, snps: Indices) -> dict[str, Floats]:
     """r-squared and D' among some neighbouring SNPs, from the correlation of their genotypes."""
-    rows, tiles = (
-        snps[len(snps) // 2 :][:_SHOWN_SNPS],
-        np.arange(min(_SHOWN_SAMPLE_WORDS, -(-cohort.calls.samples // 64))),
-    )
+    rows = snps[len(snps) // 2 :][:_SHOWN_SNPS]
+    tiles = np.arange(min(_SHOWN_SAMPLE_WORDS, -(-cohort.calls.samples // 64)))
     (g,) = cohort.calls.map_lines([Lines(rows, partial(dosages, slice(None)), tiles)])
     p = cohort.frequency[rows]
     x = np.nan_to_num(g - 2 * p[:, None])
@@ -141,7 +139,8 @@ def qc(
     `thresholds` are the fields of `QcOptions`, and the other parameters are as for `fit`.
     """
     variables.require(ds, "sample_id")
-    options, loci = QcOptions(**thresholds), ds.sizes.get("variants", 0) + ds.sizes.get("cnvs", 0)
+    options = QcOptions(**thresholds)
+    loci = ds.sizes.get("variants", 0) + ds.sizes.get("cnvs", 0)
     with open_executor(
         Resources(threads, memory, work_dir), 500 * loci + ds.sizes["samples"] * bytes_per_sample(SHOWN_COMPONENTS)
     ) as executor:

@@ -151,10 +151,8 @@ class Sieve:
         return starts, starts + (0 if lengths is None else lengths[rows - self.cohort.snps])
 
     def snps_in_cnvs(self) -> None:
-        snps, cnvs = (
-            self.kept(snps=True),
-            np.flatnonzero(~self.is_snp & (self.cohort.minor_frequency > 0) & (self.cohort.places[:, 1] > 0)),
-        )
+        snps = self.kept(snps=True)
+        cnvs = np.flatnonzero(~self.is_snp & (self.cohort.minor_frequency > 0) & (self.cohort.places[:, 1] > 0))
         if len(cnvs):
             (starts, ends), keys = map(np.sort, self._cnv_spans(cnvs)), keys_of(self.cohort, snps)
             self._drop("inside a CNV", snps[np.searchsorted(starts, keys, side="right") > np.searchsorted(ends, keys)])

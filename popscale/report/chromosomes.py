@@ -17,7 +17,8 @@ _COLUMNS, _PAINTED, _MOST_NAMED = 1500, 24, 40
 
 def _columns(result: xr.Dataset) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The first variant at even steps of bases over the analysed contigs, and its window."""
-    starts, positions = result.window_start.values, result.variant_position.values.astype(float)
+    starts = result.window_start.values
+    positions = result.variant_position.values.astype(float)
     same = np.diff(result.window_contig.values, append=-1) == 0
     ends = np.where(same, np.roll(positions[starts], -1), positions[result.window_stop.values - 1] + 1)
     reached = (ends - positions[starts]).cumsum()
@@ -61,12 +62,10 @@ def _subjects(result: xr.Dataset) -> NDArray[np.int64]:
 
 def painting_plot(result: xr.Dataset, samples: list[str] | None = None) -> Figure:
     """The two haplotypes of some samples, by id. By default of 24, spread evenly."""
-    ids, subjects, (variants, _), runs = (
-        result.sample_id.values,
-        _subjects(result),
-        _columns(result),
-        tract_runs(result),
-    )
+    ids = result.sample_id.values
+    subjects = _subjects(result)
+    (variants, _) = _columns(result)
+    runs = tract_runs(result)
     chosen = subjects[:: -(-len(subjects) // _PAINTED)] if samples is None else np.flatnonzero(np.isin(ids, samples))
     runs = runs[np.isin(runs[:, 2] // 2, chosen)]
     runs[:, 2] = 2 * np.searchsorted(chosen, runs[:, 2] // 2) + runs[:, 2] % 2

@@ -63,7 +63,9 @@ def pca_plot(result: xr.Dataset) -> Figure:
         (title, scores, first) for title, scores, first in panels if np.isfinite(scores[:, first + 1 : first + 2]).any()
     ]
     (groups, names), figure = _groups(result), Figure(figsize=(WIDTH, 3.4))
-    shown, colours, handles = np.arange(0, len(groups), -(-len(groups) // _MOST_POINTS)), ancestry_colours(8), []
+    shown = np.arange(0, len(groups), -(-len(groups) // _MOST_POINTS))
+    colours = ancestry_colours(8)
+    handles = []
     figure.subplots_adjust(left=0.06, right=0.86 - 0.1 * (len(names) > 16), bottom=0.1, top=0.92, wspace=0.15)
     for axes, (title, scores, first) in zip(
         figure.subplots(1, max(1, len(panels)), squeeze=False)[0], panels, strict=False

@@ -67,7 +67,8 @@ def figures(result: xr.Dataset | xr.DataTree | Results) -> dict[str, Figure]:
 
 def encoded(figure: Figure, file_format: str, dpi: int) -> bytes:
     """Text stays text, so that a browser sets labels in any script and an editor can change them."""
-    content, metadata = io.BytesIO(), {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(file_format)
+    content = io.BytesIO()
+    metadata = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(file_format)
     with (
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "popscale", "pdf.fonttype": 42}),
         warnings.catch_warnings(),

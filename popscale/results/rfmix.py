@@ -102,7 +102,8 @@ def _fb_lines(result: xr.Dataset, contig: int) -> Iterator[bytes]:
     ]
     yield _line("#reference_panel_population:", *names)
     yield _line("chromosome", "physical_position", "genetic_position", "genetic_marker_index", *columns)
-    first, name = result.window_start.values[windows[0]], as_text(result.contig_id.values[contig])
+    first = result.window_start.values[windows[0]]
+    name = as_text(result.contig_id.values[contig])
     for rows in _batches(len(windows), len(columns)):
         chances = result.window_ancestry_probability[windows[rows]].values
         chances = np.nan_to_num(np.where(np.isnan(chances), chances[:, :, :1], chances), nan=1 / len(names))
@@ -123,7 +124,8 @@ def write_bed(result: xr.Dataset, path: UPath) -> None:
     start, stop, sample, copy, ancestry = (
         result[f"tract_{part}"].values[kept] for part in ("start", "stop", "sample", "copy", "ancestry")
     )
-    positions, contigs = np.append(result.variant_position.values, 0), np.append(result.variant_contig.values, -1)
+    positions = np.append(result.variant_position.values, 0)
+    contigs = np.append(result.variant_contig.values, -1)
     ends = np.where(contigs[stop] == contigs[start], positions[stop] - 1, positions[stop - 1])
     columns = {"#chrom": result.contig_id.values[contigs[start]], "start": (positions[start] - 1).clip(0), "end": ends}
     write_table(

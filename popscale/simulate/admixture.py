@@ -126,11 +126,9 @@ def simulate_admixture(
         ("--genotype-errors", genotype_errors, 0, 1),
     ):
         require_between(*limits)
-    labels, rng, genome = (
-        founders.sample_label.values.repeat(2),
-        np.random.default_rng(require_seed(seed)),
-        place(founders, map, rate),
-    )
+    labels = founders.sample_label.values.repeat(2)
+    rng = np.random.default_rng(require_seed(seed))
+    genome = place(founders, map, rate)
     weights = pd.Series(shares or dict.fromkeys(set(labels) - {""}, 1.0), dtype=float).sort_index()
     if not len(weights) or set(weights.index) - set(labels) or not (weights >= 0).all() or not weights.sum() > 0:
         raise OptionError(
@@ -150,26 +148,17 @@ def simulate_admixture(
         raise OptionError(f"That is over {_MOST_SEGMENTS:,.0f} segments. Lower --samples, or raise --segment-cm.")
 
     pools = [np.flatnonzero(labels == name) for name in weights.index]
-    runs, shape = (
-        _mosaics(genome, 2 * samples, pools, (weights / weights.sum()).to_numpy(), rates, rng),
-        (founders.sizes["variants"], samples),
-    )
+    runs = _mosaics(genome, 2 * samples, pools, (weights / weights.sum()).to_numpy(), rates, rng)
+    shape = (founders.sizes["variants"], samples)
     sources = lazy_values(runs, *shape, np.int32)
     if switch_errors:
         sources = da.map_blocks(
             _switched, sources, lazy_values(_switches(genome, samples, switch_errors, rng), *shape), meta=sources._meta
         )
-    meta, ancestries = np.empty((0, 0, 0), np.int8), weights.index.get_indexer(pd.Index(labels, dtype=object))
+    meta = np.empty((0, 0, 0), np.int8)
+    ancestries = weights.index.get_indexer(pd.Index(labels, dtype=object))
     haplotypes = as_lazy(founders.call_genotype).rechunk((sources.chunks[0], -1, -1))
-    calls = da.map_blocks(
-        _copied,
-        genotype_errors,
-        seed,
-        sources,
-        haplotypes,
-        chunks=sources.chunks,
-        meta=meta,
-    )
+    calls = da.map_blocks(_copied, genotype_errors, seed, sources, haplotypes, chunks=sources.chunks, meta=meta)
     simulated = variables.dataset(
         sample_id=numbered("admixed", samples),
         population_id=weights.index.to_numpy(object),

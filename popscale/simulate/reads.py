@@ -28,10 +28,8 @@ def simulate_reads(ds: xr.Dataset, *, depth: ArrayLike, error: float = READ_ERRO
     `true_call_genotype`.
     """
     variables.require(ds, "call_genotype")
-    calls, depths = (
-        as_lazy(ds.call_genotype).rechunk({2: -1}),
-        np.broadcast_to(np.asarray(depth, float), ds.sizes["samples"]),
-    )
+    calls = as_lazy(ds.call_genotype).rechunk({2: -1})
+    depths = np.broadcast_to(np.asarray(depth, float), ds.sizes["samples"])
     for limits in (
         ("--depth", depths.min(), 0, 1000),
         ("--depth", depths.max(), 0, 1000),

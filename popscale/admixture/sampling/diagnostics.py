@@ -36,7 +36,8 @@ def _rhat(scores: NDArray[Any]) -> Doubles:
 def _ess(scores: NDArray[Any]) -> Doubles:
     """By Geyer's initial monotone sequence."""
     _, chains, length = scores.shape
-    means, size = scores.mean(axis=2, keepdims=True), fft.next_fast_len(2 * length, real=True)
+    means = scores.mean(axis=2, keepdims=True)
+    size = fft.next_fast_len(2 * length, real=True)
     power = (np.abs(fft.rfft(scores - means, size)) ** 2).mean(axis=1)
     covariances = fft.irfft(power, size)[:, : length // 2 * 2] / length
     total = np.maximum(covariances[:, :1] + means.var(axis=1, ddof=1), 1e-30)

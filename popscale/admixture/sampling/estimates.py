@@ -64,7 +64,8 @@ def summarise(cohort: Cohort, state: Sampling, like: Doubles | None) -> xr.Datas
     """Ancestries come in the order that matches `like`, the Q of the samples with calls."""
     alignment = align(state.chains, state.draws, state.length, cohort.called, like)
     used = alignment.used
-    q, concentration = alignment.apply(state.draws.q), alignment.apply(state.draws.concentration)
+    q = alignment.apply(state.draws.q)
+    concentration = alignment.apply(state.draws.concentration)
     kept = q if used.all() else q[used]
     mean, sd = _mean_and_sd(alignment.apply([chain.q_sums for chain in state.chains])[used], state.length)
     spreads = dict(zip(("rhat", "ess"), diagnose(kept), strict=True), sd=sd)

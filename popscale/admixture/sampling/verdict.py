@@ -49,7 +49,8 @@ def align(chains: list[Chain], draws: Draws, length: int, called: NDArray[np.boo
     means, squares = np.stack([chain.q_sums.sum(axis=0)[:, called] / length for chain in chains], axis=1)
     best = int(draws.log_likelihood.mean(axis=1).argmax())
     order = order_like(means[best], like)
-    target, spread = means[best][:, order], np.sqrt((squares[best] - means[best] ** 2).mean(axis=0).clip(0))[order]
+    target = means[best][:, order]
+    spread = np.sqrt((squares[best] - means[best] ** 2).mean(axis=0).clip(0))[order]
     orders = np.array([order_like(each, target) for each in means])
     gaps = np.sqrt([((each[:, own] - target) ** 2).mean(axis=0) for each, own in zip(means, orders, strict=True)])
     return Alignment(orders, (gaps < np.maximum(_APART, _APART_SDS * spread)).all(axis=1))
