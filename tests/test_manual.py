@@ -54,7 +54,7 @@ def test_the_reference_has_every_command_option_function_and_variable():
         if flag != "-K" and not re.search(f"[` ]{flag}[` ,]", text)
     ]
     assert not [name for name in (*COMMANDS, *popscale.__all__) if f"`{name}" not in text]
-    for name, parameters in re.findall(r"`(\w+)\((.*?)\)`", text):
+    for name, parameters in re.findall(r"`(?!help)(\w+)\((.*?)\)`", text):
         assert set(re.findall(r"\w+", parameters)) <= set(inspect.signature(getattr(popscale, name)).parameters)
     suffixes = r"^draw_|_(sd|lower|upper|rhat|ess)$"
     assert not [

@@ -71,7 +71,7 @@ def test_a_tiny_posterior_matches_numerical_integration(k):
     priors = np.array([[0.02, 1], [0.04, 1], [0.05, 0]])
     rng = np.random.default_rng(0)
     count = 600_000
-    (alpha, q) = draw_alpha_and_q(rng, count, 3, k)
+    alpha, q = draw_alpha_and_q(rng, count, 3, k)
     f = draw_untied(rng, count, priors, k)
     basis = moves.contrasts(k)
     ties = stats.wishart(k + 2, np.eye(k - 1) / (k * moves.PRIOR_DRIFT)).rvs(count, rng).reshape(count, k - 1, k - 1)
@@ -81,7 +81,8 @@ def test_a_tiny_posterior_matches_numerical_integration(k):
     mean = np.average(values, axis=0, weights=weights)
     sd = np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
 
-    drawn = statistics(*sample(calls, priors, k, 1, (20, 100), 15_000, 1))
+    # One chain's means are off by about 0.05 SD by chance alone.
+    drawn = np.vstack([statistics(*sample(calls, priors, k, seed, (20, 100), 15_000, 1)) for seed in range(5)])
     np.testing.assert_allclose((drawn.mean(axis=0) - mean) / sd, 0, atol=0.07)
     np.testing.assert_allclose(drawn.std(axis=0) / sd, 1, atol=0.06)
 
@@ -95,7 +96,7 @@ def test_true_values_rank_uniformly_among_the_draws(monkeypatch):
         monkeypatch.setattr(module, "draw_tie", lambda *_: tie)
     rng, ranks = np.random.default_rng(5), []
     for replicate in range(replicates):
-        (alpha, q) = draw_alpha_and_q(rng, 1, samples, k)
+        alpha, q = draw_alpha_and_q(rng, 1, samples, k)
         candidates = draw_untied(rng, 300, priors, k)
         f = candidates[(rng.random((300, loci)) < tie_density(candidates, tie, priors)).argmax(axis=0), np.arange(loci)]
         calls = (rng.random((loci, samples, 2)) < (f @ q[0].T)[..., None]).astype(np.int8)

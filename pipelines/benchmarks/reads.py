@@ -71,7 +71,7 @@ def beagle(path: Path, genetic_map: Path, threads: int, *more: str) -> tuple[Cos
 def phasing(options: Any) -> None:
     header("People", "% switches", "Beagle's", "CPU seconds", "Beagle's")
     for count in options.people:
-        (ds, genetic_map) = real_people(options.data, count)
+        ds, genetic_map = real_people(options.data, count)
         path = options.scratch / f"unphased{count}.vcf.gz"
         if not path.exists():
             popscale.write(unphased(ds), path)

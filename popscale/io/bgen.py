@@ -147,7 +147,7 @@ class Bgen:
             return False
         samples, alleles = struct.unpack_from("<IH", content)
         flags = np.frombuffer(content, np.uint8, self.samples, 8)
-        (is_phased, bits) = content[8 + samples : 10 + samples]
+        is_phased, bits = content[8 + samples : 10 + samples]
         if samples != self.samples or alleles != site.alleles.count(",") + 1 or not 1 <= bits <= 32:
             raise ValueError
         if ((ploidy := flags & 63) > 2).any():

@@ -113,7 +113,7 @@ def read_calls(path: UPath, head: list[str]) -> Calls | None:
 def _loci(calls: pd.DataFrame, fewest: float) -> list[tuple[int, int]]:
     """On one contig. The commonest span that is left founds a locus, and takes every call that overlaps it enough."""
     spans = calls.groupby(["start", "end"]).size()
-    (starts, ends) = (spans.index.get_level_values(level).to_numpy() for level in (0, 1))
+    starts, ends = (spans.index.get_level_values(level).to_numpy() for level in (0, 1))
     counts = spans.to_numpy()
     free, loci = np.ones(len(spans), bool), []
     for founder in np.argsort(-counts, kind="stable"):

@@ -71,7 +71,7 @@ def gather(
         raise OptionError("The references have no ancestries. Give --panel, a table of their ids and ancestries.")
     labels, names = known_ancestries(panel, others)
     chosen = chosen_references(labels, rng)
-    (rows, swapped) = match(ds, others, "the references")
+    rows, swapped = match(ds, others, "the references")
     shared = rows >= 0
     for dim, kept in (("variants", rows[shared]), ("samples", chosen)):
         others = others if np.array_equal(kept, np.arange(others.sizes[dim])) else others.isel({dim: kept})

@@ -64,7 +64,7 @@ def painting_plot(result: xr.Dataset, samples: list[str] | None = None) -> Figur
     """The two haplotypes of some samples, by id. By default of 24, spread evenly."""
     ids = result.sample_id.values
     subjects = _subjects(result)
-    (variants, _) = _columns(result)
+    variants, _ = _columns(result)
     runs = tract_runs(result)
     chosen = subjects[:: -(-len(subjects) // _PAINTED)] if samples is None else np.flatnonzero(np.isin(ids, samples))
     runs = runs[np.isin(runs[:, 2] // 2, chosen)]

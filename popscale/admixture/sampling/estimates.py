@@ -15,17 +15,31 @@ from popscale.admixture.sampling.schedule import Sampling
 from popscale.admixture.sampling.verdict import align
 from popscale.cohort.load import Cohort
 from popscale.defaults import RHAT_LIMIT
-from popscale.kernels.likelihood import Doubles
+from popscale.kernels.likelihood import Doubles, Floats
 
 log = logging.getLogger(__name__)
 
 _ENDS = {"lower": 0.025, "upper": 0.975}
+_FEWEST_PEOPLE = 4
 
 
 def _mean_and_sd(sums: Doubles, length: int) -> tuple[Doubles, Doubles]:
     """From `[chains, half, power, rows, K]`."""
     mean, square = sums.sum(axis=(0, 1)) / (len(sums) * length)
     return mean, np.sqrt((square - mean**2).clip(0))
+
+
+def _spreads(draws: Floats, mean: Doubles, sd: Doubles, called: NDArray[np.bool_]) -> dict[str, Doubles]:
+    """Q's, with the doubt about the prior on F added.
+
+    That prior weighs about as much as one person of each ancestry. Where it does not suit the real frequencies, it
+    shifts all admixed people alike, and more loci do not help. Only small cohorts notice.
+    """
+    doubt = 4 * mean * (1 - mean) / np.maximum(mean[called].sum(axis=0), _FEWEST_PEOPLE)
+    # A proportion that is nearly always 0 has a mean above its upper point, which no plot could show.
+    lower, upper = np.quantile(draws, list(_ENDS.values()), axis=(0, 1))
+    below, above = (np.hypot(gap.clip(0), 1.96 * doubt) for gap in (mean - lower, upper - mean))
+    return {"sd": np.hypot(sd, doubt).clip(max=0.5), "lower": (mean - below).clip(0), "upper": (mean + above).clip(max=1)}
 
 
 def _frequency_estimates(cohort: Cohort, sums: Doubles, length: int) -> xr.Dataset:
@@ -68,10 +82,7 @@ def summarise(cohort: Cohort, state: Sampling, like: Doubles | None) -> xr.Datas
     concentration = alignment.apply(state.draws.concentration)
     kept = q if used.all() else q[used]
     mean, sd = _mean_and_sd(alignment.apply([chain.q_sums for chain in state.chains])[used], state.length)
-    spreads = dict(zip(("rhat", "ess"), diagnose(kept), strict=True), sd=sd)
-    # A proportion that is nearly always 0 has a mean above its upper point, which no plot could show.
-    lower, upper = np.quantile(kept, list(_ENDS.values()), axis=(0, 1))
-    spreads |= {"lower": np.minimum(lower, mean), "upper": np.maximum(upper, mean)}
+    spreads = dict(zip(("rhat", "ess"), diagnose(kept), strict=True)) | _spreads(kept, mean, sd, cohort.called)
     rhat, ess = diagnose(concentration[used])
     worst = max(np.quantile(spreads["rhat"][cohort.called], 0.99), rhat.max())
 
