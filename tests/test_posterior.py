@@ -141,3 +141,8 @@ def test_the_command_writes_errors_and_draws_in_arviz_layout(fileset, tmp_path):
     np.testing.assert_allclose(rhat, stored.ancestry_concentration_rhat, atol=1e-3)
     assert json.loads((tmp_path / "summary.json").read_text())["fits"][0]["posterior"]["thin"] == 2
     assert "Do not rely" in (tmp_path / "report.html").read_text()
+
+
+def test_one_ancestry_converges_at_once(small):
+    result = popscale.posterior(small, k=1)
+    assert result.converged and result.thinning == 1

@@ -129,3 +129,18 @@ def test_selection_by_list_file_and_region(fileset, tmp_path):
         popscale.read(fileset, keep=["nobody"])
     with pytest.raises(OptionError, match=r"leaves no loci.*The contigs are 1, 2"):
         popscale.read(fileset, region="chr99")
+
+
+def test_sites_that_show_one_allele_are_matched_like_the_rest(ds, model):
+    one = rewritten(ds.isel(samples=[0]).drop_dims("cnvs"), slice(0), slice(None, None, 4))
+    calls, alleles = one.call_genotype.values[:, 0], one.variant_allele.values.copy()
+    for allele in (0, 1):
+        alleles[(calls != allele).all(axis=1), allele] = "0"
+    seen = popscale.project(one.assign(variant_allele=(one.variant_allele.dims, alleles)), model=model)
+    np.testing.assert_allclose(seen.sample_ancestry, popscale.project(one, model=model).sample_ancestry, atol=0.001)
+
+
+def test_lists_that_match_nothing_or_every_cnv(fileset, cohort, tmp_path, caplog):
+    (path := tmp_path / "remove.txt").write_text("nobody\n")
+    ds = popscale.read(fileset, cnv=fileset.with_suffix(".cnv.tsv"), remove=path, exclude=list(cohort.cnv_id.values))
+    assert "cnvs" not in ds.dims and "not among the samples: 1 (nobody)" in caplog.text

@@ -6,7 +6,7 @@ from upath import UPath
 
 from popscale import InputError
 from popscale.io.cnv import read_cnv
-from popscale.io.labels import read_labels
+from popscale.io.labels import known_ancestries, new_ids, read_labels
 from popscale.io.tables import fixed_point, write_table
 
 IDS = ["007", "NA", "s3"]
@@ -108,6 +108,7 @@ def test_cnvs_are_matched_by_id(saved):
         (CNV.replace("\ts3", "\t007"), "repeats the sample ids 007"),
         (CNV.replace("5000", "5 kb"), "line 3: '5 kb' is no position"),
         ("id\t007\ts3\nc1\t0\t0\nc2\t0\t2\n", "may mark changes"),
+        ("id\t007\ts3\nc1\t-1\t1\n", "may mark changes"),
         ("sample,chr,start,end,cn\nx,1,5,9,1\n", "shares no sample ids"),
         (CNV.splitlines()[0], "no CNVs"),
         ("", "holds no table"),
@@ -134,3 +135,42 @@ def test_written_text_stays_text(tmp_path):
         "-1\t0.500000",
         '"a\tb"\t0.250000',
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("id,pop\n1,1\n5,2\n9,3\n", "1...2...3"), ("1 1 1\n2 2 2\n3 3 1\n", "121......")],
+    ids=["header", "PLINK clusters"],
+)
+def test_numbered_groups_are_no_ids(saved, text, expected):
+    assert "".join(label or "." for label in read_labels(saved(text), list("123456789"))) == expected
+
+
+def test_na_is_no_ancestry(cohort):
+    first, second = cohort.sample_id.values[:2]
+    numbers, names = known_ancestries({first: "NA", second: "AFR"}, cohort)
+    assert names == ["AFR"] and numbers[:2].tolist() == [-1, 0]
+
+
+def test_ids_are_renamed_in_order_or_in_pairs(saved):
+    assert new_ids(saved("a\nb\nc\n"), IDS).tolist() == list("abc")
+    assert new_ids(saved("s3 c\n007 a\n"), IDS).tolist() == ["a", "NA", "c"]
+
+
+def test_a_cnv_named_by_its_place_has_that_place(saved):
+    ds = read_cnv(saved("id\t007\ts3\nchr2:1,500-3000\t1\t2\n"), IDS)
+    assert [ds[f"cnv_{name}"].item() for name in ("contig", "start", "end")] == ["chr2", 1500, 3000]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Sample Name\tChromosome\tStart Position (bp)\tEnd Position (bp)\tCopy "
+        "Number\n007\t1\t5\t90\t1\ns3\t1\t5\t90\t3\n",
+        '"sample" "chr" "start" "end" "cn"\n"1" "007" 1 5 90 1\n"2" "s3" 1 5 90 3\n',
+        "sample,chr,start,end,cn\n007,1,5,90,1\ns3,1,5,90,3\nTotal,2,10,180,4\n",
+    ],
+    ids=["QuantiSNP", "R", "totals"],
+)
+def test_calls_as_programs_save_them(saved, text):
+    assert read_cnv(saved(text), IDS).cnv_copy_number.values.tolist() == [[1, -1, 3]]

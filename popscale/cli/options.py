@@ -35,7 +35,7 @@ class Genotypes:
         ),
     ] = None
     labels: Annotated[str | None, option("FILE", "Sample ids and group names, for the plots.")] = None
-    ids: Annotated[str | None, option("FILE", "New names for the samples, one to a line in their order.")] = None
+    ids: Annotated[str | None, option("FILE", "New names for the samples: in order, or as old and new.")] = None
     evidence: Annotated[str, option("KIND", "calls, PL, GL or AD. By default likelihoods, if calls are in doubt.")] = (
         "auto"
     )

@@ -13,9 +13,9 @@ from upath import UPath
 
 from popscale import variables
 from popscale.errors import InputError
-from popscale.io.cnv_table import MOST_CELLS, copy_number, position, role_of
+from popscale.io.cnv_table import MOST_CELLS, copy_number, is_remark, position, role_of
 from popscale.io.sites import plain_name
-from popscale.io.tables import number, read_lines, read_rows
+from popscale.io.tables import Row, number, read_lines, read_rows
 from popscale.variables import MISSING
 
 log = logging.getLogger(__name__)
@@ -49,13 +49,10 @@ def _penncnv(path: UPath) -> Iterator[Call]:
 def _from_ratio(cell: str) -> int:
     if not abs(ratio := number(cell)) < 50:
         return min(copy_number(cell), MISSING)
-    return (
-        2
-        if abs(ratio) < _LEAST_RATIO
-        else min(round(2 * 2**ratio), 1)
-        if ratio < 0
-        else min(max(round(2 * 2**ratio), 3), 127)
-    )
+    if abs(ratio) < _LEAST_RATIO:
+        return 2
+    copies = round(2 * 2**ratio)
+    return min(copies, 1) if ratio < 0 else min(max(copies, 3), 127)
 
 
 def _table(path: UPath) -> tuple[list[Call], bool] | None:
@@ -71,31 +68,29 @@ def _table(path: UPath) -> tuple[list[Call], bool] | None:
     else:
         return None
     value = next(role for role in ("copies", "ratio", "type") if role in roles)
-    sample, contig, start, end, column = (
-        roles.index(role)
-        for role in ("sample" if "sample" in roles else "cnv_id", "cnv_contig", "cnv_start", "cnv_end", value)
-    )
+    columns = {role: roles.index(role) for role in roles}
+    sample = columns.get("sample", columns.get("cnv_id", 0))
+
+    def call(row: Row) -> Call:
+        cell = row.cells[columns[value]]
+        copies = _from_ratio(cell) if value == "ratio" else _WORDS.get(cell.lower()) or copy_number(cell)
+        family = row.cells[columns["family"]] + " " if "family" in columns else ""
+        start, end = (position(path, row, columns[role]) for role in ("cnv_start", "cnv_end"))
+        return family + row.cells[sample], row.cells[columns["cnv_contig"]], start, end, copies
+
     calls = []
-    for row in rows:
-        if row.cells != header.cells:
-            try:
-                cell = row.cells[column]
-                copies = _from_ratio(cell) if value == "ratio" else _WORDS.get(cell.lower()) or copy_number(cell)
-                name = (
-                    f"{row.cells[roles.index('family')]} {row.cells[sample]}"
-                    if "family" in roles
-                    else row.cells[sample]
-                )
-                calls.append((name, row.cells[contig], position(path, row, start), position(path, row, end), copies))
-            except (IndexError, ValueError) as error:
-                raise (
-                    error
-                    if isinstance(error, InputError)
-                    else InputError(
-                        f"{path}, line {row.line}: no {header.cells[column]} can be read here. "
-                        "Mend or remove that line."
-                    )
-                ) from None
+    for row in (row for row in rows if not is_remark(row, header)):
+        # R writes no name above its row numbers.
+        numbered = len(row.cells) == len(roles) + 1 and row.cells[0].isdecimal() and row.cells[-1] != ""
+        try:
+            calls.append(call(row._replace(cells=row.cells[numbered:])))
+        except InputError:
+            raise
+        except (IndexError, ValueError):
+            name = header.cells[columns[value]]
+            raise InputError(
+                f"{path}, line {row.line}: no {name} can be read here. Mend or remove that line."
+            ) from None
     return calls, value == "ratio"
 
 

@@ -50,8 +50,13 @@ def copy_number(cell: str) -> int:
 
 def role_of(cell: str) -> str | None:
     """What a header cell names, if it is not a sample."""
-    plain = re.sub(r"[ .-]", "_", cell.lower().lstrip("# "))
+    plain = re.sub(r"[ .-]", "_", cell.lower().lstrip("# ").removesuffix("(bp)").strip())
     return next((name for name, pattern in _ROLES.items() if pattern.fullmatch(plain)), None)
+
+
+def is_remark(row: Row, header: Row) -> bool:
+    """A comment, a row of totals, or the header again."""
+    return row.cells == header.cells or row.cells[0].startswith("#") or row.cells[0].lower() in ("total", "sum", "mean")
 
 
 def _columns(path: UPath, header: Row, wanted: set[str]) -> tuple[dict[str, int], list[int]]:
@@ -117,9 +122,9 @@ def read_table(path: UPath, wanted: set[str]) -> xr.Dataset:
         raise InputError(f"{path} has no sample columns. Give one column of copy numbers per sample.")
 
     described: dict[str, list[str | int]] = {name: [] for name in _VARIABLES}
-    numbers = []
+    numbers, has_minus_one = [], False
     for row in rows:
-        if row.cells == header or row.cells[0].startswith("#") or row.cells[0].lower() in ("total", "sum", "mean"):
+        if is_remark(row, header_row):
             continue
         if len(row.cells) <= max(columns[-1], *annotations.values()) or any(row.cells[len(header) :]):
             raise InputError(
@@ -135,21 +140,22 @@ def read_table(path: UPath, wanted: set[str]) -> xr.Dataset:
                 f"Give a whole number up to {_MOST_COPIES}, with 2 for normal, or NA."
             ) from None
         cnv, contig = (row.cells[annotations[name]] if name in annotations else "" for name in ("cnv_id", "cnv_contig"))
-        region = re.fullmatch(r"(\w+):[\d,]+-[\d,]+", cnv)
+        has_minus_one |= "-1" in row.cells
+        region = re.fullmatch(r"(\w+):(\d{1,18})-(\d{1,18})", cnv.replace(",", "")) or ("", "", "0", "0")
         described["cnv_id"].append(cnv)
-        described["cnv_contig"].append(contig or (region[1] if region else ""))
-        for name in ("cnv_start", "cnv_end"):
-            described[name].append(position(path, row, annotations[name]) if name in annotations else 0)
+        described["cnv_contig"].append(contig or region[1])
+        for name, from_id in (("cnv_start", region[2]), ("cnv_end", region[3])):
+            described[name].append(position(path, row, annotations[name]) if name in annotations else int(from_id))
     if not numbers:
         raise InputError(f"{path} has a header but no CNVs. Add a row of copy numbers for each.")
 
     copies = np.array(numbers)
-    if copies.max() == 1:
+    if copies.max() == 1 and not has_minus_one:
         log.warning("%s has only 0 and 1, so it is read as presence: 1 is a CNV, and 0 is none", path.name)
         copies = np.where(copies < 0, copies, 2 - copies)
-    elif (copies == 0).sum() > (copies > 0).sum():
+    elif copies.max() == 1 or (copies == 0).sum() > (copies > 0).sum():
         raise InputError(
-            f"{path} has mostly 0s, so it may mark changes. "
+            f"{path} has mostly 0s, or only -1, 0 and 1, so it may mark changes. "
             "Give copies, with 2 for normal, or only 0 and 1 for presence."
         )
     return variables.dataset(

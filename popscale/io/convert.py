@@ -80,8 +80,11 @@ def write(ds: xr.Dataset, path: Location) -> None:
     is_vcf, is_plink = target.name.endswith(_VCF), target.suffix == ".bed"
     if "call_likelihood" in ds and (is_plink or (is_vcf and "call_AD" not in ds)):
         raise OptionError(
-            f"{target.name} cannot hold likelihoods. Write a .zarr store, or give --evidence calls, or run phase."
+            f"{target.name} cannot hold likelihoods. Write a .zarr store, or call genotypes with phase. "
+            "If the input has calls too, give --evidence calls."
         )
+    if (is_plink or is_vcf) and "call_genotype" not in ds:
+        raise OptionError(f"{target.name} cannot hold CNVs alone. Write a .zarr store, or give genotypes too.")
     with staged(target.parent, replace=False) as staging:
         if is_plink:
             plink.write_plink(ds, staging / target.stem)

@@ -1,14 +1,17 @@
 """Tables of kinship, as KING and PLINK 2 write them."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from upath import UPath
 
-from popscale.errors import InputError
+from popscale.errors import InputError, some
 from popscale.io.samples import no_shared_samples
 from popscale.io.tables import number, read_rows
+
+log = logging.getLogger(__name__)
 
 
 def read_kinship(path: UPath, sample_ids: Sequence[str]) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
@@ -37,4 +40,6 @@ def read_kinship(path: UPath, sample_ids: Sequence[str]) -> tuple[NDArray[np.int
             values.append(value)
     if len(strangers) > 20 and not pairs:
         raise no_shared_samples(strangers, path, sample_ids, "the genotypes")
+    if strangers and not pairs:
+        log.warning("No pair of %s is among the samples, so nobody counts as related: %s", path.name, some(strangers))
     return np.array(pairs, np.int64).reshape(-1, 2), np.array(values, np.float32)

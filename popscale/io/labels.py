@@ -28,6 +28,8 @@ _LABEL_HEADERS = (
     *("label", "population", "pop", "populationcode", "group", "breed", "species", "cluster", "ancestry"),
     *("superpop", "superpopulation", "region"),
 )
+_ID_HEADERS = "id", "sample", "sampleid", "name"
+_UNKNOWN = {"", "-", ".", "?", "na", "n/a", "#n/a", "nan", "unknown"}
 _SEX_CODES = {"m", "f", "u", "male", "female", "unknown", "0", "1", "2", "-9", "na", ""}
 
 
@@ -35,11 +37,15 @@ def _cell(row: Row, column: int) -> str:
     return row.cells[column] if column < len(row.cells) else ""
 
 
+def _plain(cell: str) -> str:
+    return re.sub("[^a-z]", "", cell.lower())
+
+
 def _label_column(path: UPath, above: Sequence[Row], rows: Sequence[Row], id_column: int) -> int:
     """The column that a header names as the label, or else the nearest to the ids that could be one."""
     width = min(len(row.cells) for row in rows)
     for header in reversed(above):
-        names = [re.sub("[^a-z]", "", cell.lower()) for cell in header.cells]
+        names = list(map(_plain, header.cells))
         # R writes no name above its row numbers.
         names = [""] * (id_column == 1 and len(names) == width - 1) + names
         for name in _LABEL_HEADERS:
@@ -49,9 +55,10 @@ def _label_column(path: UPath, above: Sequence[Row], rows: Sequence[Row], id_col
     if not filled:
         raise InputError(f"{path}, line {rows[0].line}: there is an id but no label. Give two columns: id and label.")
 
-    def unlikeliness(column: int) -> tuple[bool, bool, int]:
+    def unlikeliness(column: int) -> tuple[bool, bool, bool, int]:
         values = {_cell(row, column).lower() for row in rows}
-        return values <= _SEX_CODES, column < id_column, abs(column - id_column)
+        repeats_ids = all(_cell(row, column) == row.cells[id_column] for row in rows)
+        return repeats_ids, values <= _SEX_CODES, column < id_column, abs(column - id_column)
 
     return min(filled, key=unlikeliness)
 
@@ -72,13 +79,7 @@ def in_row_order(path: UPath, samples: int) -> list[list[str]]:
             f"{path} has {len(rows)} lines for {samples} samples that have no names of their own. "
             "Give one for each, in order."
         )
-    if len(rows) > samples and re.sub("[^a-z]", "", rows[-samples - 1][-1].lower()) not in (
-        *_LABEL_HEADERS,
-        "id",
-        "sample",
-        "sampleid",
-        "name",
-    ):
+    if len(rows) > samples and _plain(rows[-samples - 1][-1]) not in _LABEL_HEADERS + _ID_HEADERS:
         raise InputError(
             f"{path} has {len(rows)} lines for {samples} samples, and no header that says which are extra. "
             "Give one line for each."
@@ -91,6 +92,14 @@ def column_of(rows: list[list[str]], most_varied: bool) -> NDArray[np.object_]:
     return np.array(
         (max if most_varied else min)(zip(*rows, strict=False), key=lambda column: len(set(column))), object
     )
+
+
+def new_ids(path: UPath, sample_ids: Sequence[str]) -> NDArray[np.object_]:
+    """From pairs of an old id and a new one or, if the first column has no old id, from a line for each sample."""
+    renamed = {cells[0]: cells[1] for _, cells in read_cells(path) if len(cells) == 2}
+    if renamed.keys().isdisjoint(sample_ids):
+        return column_of(in_row_order(path, len(sample_ids)), most_varied=True)
+    return np.array([renamed.get(name, name) for name in sample_ids], object)
 
 
 def _with_families(rows: list[Row], known: set[str]) -> list[Row]:
@@ -111,8 +120,9 @@ def read_labels(path: UPath, sample_ids: Sequence[str], expect_all: bool = True)
     if not found:
         raise no_shared_samples((row.cells[0] for row in rows), path, sample_ids, "the genotypes")
     matches = Counter(column for column, _ in found)
-    # Of PLINK's FID and IID, which are often equal, take the second.
-    id_column = max(matches, key=lambda column: (matches[column], column))
+    # Numbered groups may match numbered samples. Of PLINK's FID and IID, which are often equal, take the second.
+    named = {column for row in rows[:3] for column, cell in enumerate(row.cells) if cell.lower() in _LABEL_HEADERS}
+    id_column = max(matches, key=lambda column: (matches[column], column not in named, column))
     listed = [row for row in rows if len(row.cells) > id_column and row.cells[id_column] in known]
     above = rows[: rows.index(listed[0])]
     listed = _joining_words(above, listed) if id_column == 0 else listed
@@ -156,7 +166,10 @@ def known_ancestries(source: Labels, ds: xr.Dataset) -> tuple[NDArray[np.int64],
         path = existing_file(source)
         is_pop = path.suffix == ".pop" and not any(set(ids).intersection(row.cells) for row in read_rows(path))
         labels = _pop_file(path, ds) if is_pop else read_labels(path, ids, expect_all=False)
-    numbers, names = pd.factorize(np.where(np.isin(labels, ("", "-", ".", "?")), np.array(None), labels), sort=True)
+    if count := (labels == "NA").sum():
+        log.warning("The ancestry NA is taken as unknown, for %d samples. If it is a name, give it another", count)
+    is_unknown = np.array([label.lower() in _UNKNOWN for label in labels])
+    numbers, names = pd.factorize(np.where(is_unknown, np.array(None), labels), sort=True)
     if not len(names):
         raise InputError("No sample has a known ancestry. Give each reference's id and its ancestry.")
     log.info(

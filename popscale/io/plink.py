@@ -186,8 +186,14 @@ def _encode(calls: NDArray[np.int8]) -> bytes:
 def write_plink(ds: xr.Dataset, prefix: UPath) -> None:
     variables.require(ds, "call_genotype", "sample_id", "variant_allele", "variant_position")
     alleles = ds.variant_allele.values.astype(str)
-    if ds.sizes["ploidy"] > 2 or (alleles[:, 2:] != "").any():
-        raise InputError("PLINK 1 cannot hold polyploid calls or a third allele. Write a Zarr store instead.")
+    if ds.sizes["ploidy"] > 2:
+        raise InputError("PLINK 1 cannot hold polyploid calls. Write a Zarr store instead.")
+    if len(wide := np.flatnonzero((alleles[:, 2:] != "").any(axis=1))):
+        first = f"{ds.contig_id.values[ds.variant_contig.values[wide[0]]]}:{ds.variant_position.values[wide[0]]}"
+        raise InputError(
+            f"PLINK 1 cannot hold a third allele, which {len(wide):,} sites have, the first at {first}. "
+            "Write a Zarr store or a VCF instead, or --exclude them."
+        )
     ref, alt = np.where(alleles[:, :2] == "", "0", alleles[:, :2]).T
     ids = ds.sample_id.values
     names = ds.variant_id.values if "variant_id" in ds else ["."] * len(ref)

@@ -16,7 +16,7 @@ from popscale.io import pgen, plink
 from popscale.io.cnv import read_cnv
 from popscale.io.combine import combine
 from popscale.io.evidence import with_evidence
-from popscale.io.labels import column_of, in_row_order, read_labels
+from popscale.io.labels import new_ids, read_labels
 from popscale.io.ped import read_ped
 from popscale.io.selection import Names, select
 from popscale.io.store_reader import is_store, read_store
@@ -57,9 +57,8 @@ def _read_genotypes(path: UPath) -> xr.Dataset:
         # Imported here because it loads Numba, which converting the other formats has no use for.
         from popscale.io.vcf import read_vcf
 
-        return (
-            _with_sample_file(read_vcf(path), path.with_suffix(".sample")) if path.suffix == ".bgen" else read_vcf(path)
-        )
+        ds = read_vcf(path)
+        return _with_sample_file(ds, path.with_suffix(".sample")) if path.suffix == ".bgen" else ds
     if is_store(path):
         return read_store(path)
     problem = "is a folder but not a whole Zarr store" if path.exists() else "does not exist"
@@ -115,7 +114,7 @@ def read(
     labels
         A table of sample ids and group names. It only annotates.
     ids
-        New names for the samples, one to a line in their order.
+        New names for the samples, one to a line in their order, or as pairs of old and new.
     evidence
         `calls`, or the field that becomes `call_likelihood`: `PL`, `GL` or `AD`. By default, likelihoods if there
         are any and they leave the calls in doubt.
@@ -133,8 +132,7 @@ def read(
                 advance("")
         ds = combine(with_evidence(parts, evidence))
         if ids is not None:
-            names = column_of(in_row_order(existing_file(ids), ds.sizes["samples"]), most_varied=True)
-            ds = ds.assign(variables.dataset(sample_id=names))
+            ds = ds.assign(variables.dataset(sample_id=new_ids(existing_file(ids), list(ds.sample_id.values))))
     elif cnv is None:
         raise OptionError("There is nothing to read. Give genotype files, a copy-number table (--cnv), or both.")
     if cnv is not None:

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 Names = Location | Iterable[str] | None
 
 _REGION = re.compile(r"(.+?)(?::([\d,]+)?(-)?([\d,]+)?)?")
+# A comma between regions is told from one within a position by the three digits after it.
+_THOUSANDS = re.compile(r"(?<=[:-])\d{1,3}(,\d{3}(?![\w:]))+")
 
 
 def _listed(names: Names, known: set[str], what: str, must_match: bool) -> set[str]:
@@ -32,17 +34,18 @@ def _listed(names: Names, known: set[str], what: str, must_match: bool) -> set[s
     if isinstance(names, str | os.PathLike | UPath):
         source = existing_file(names)
         rows = [cells for _, cells in read_cells(source)]
-        columns = [
-            [joiner.join(row[part]) for row in rows]
-            for part, joiner in ((slice(1, 2), ""), (slice(1), ""), (slice(2), "_"), (slice(None), " "))
-        ]
-        listed = max(columns, key=lambda column: len(known.intersection(column)))
+        rows = (
+            [[cell] for cell in rows[0]] if len(rows) == 1 and known.issuperset(rows[0]) and len(rows[0]) > 2 else rows
+        )
+        ways = (slice(1, 2), ""), (slice(1), ""), (slice(2), "_"), (slice(None), " ")
+        columns = [[joiner.join(row[part]) for row in rows] for part, joiner in ways]
+        listed = max(columns, key=lambda column: (len(known.intersection(column)), any(column)))
         where = source.name
     else:
         listed, where = list(map(str, names)), "the list"
     if known.isdisjoint(listed) and must_match:
         raise InputError(
-            f"No name in {where} is among the {what}: it has {some(filter(None, listed or columns[1]))} against "
+            f"No name in {where} is among the {what}: it has {some(filter(None, listed))} against "
             f"{some(known)}. Use the same names."
         )
     if strangers := [name for name in listed if name and name not in known]:
@@ -73,15 +76,8 @@ def _within(
     kinds, names = pd.factorize(contigs)
     plain = np.array(list(map(plain_name, names)), object)
     inside = np.zeros(len(contigs), bool)
-    # A comma before three digits and a dash or the end is a thousands mark, if the region has a colon.
-    texts = [regions] if isinstance(regions, str) else regions
-    for region in (
-        part.strip()
-        for text in texts
-        for part in re.sub(
-            r"(?<=[:-])\d{1,3}(,\d{3}(?![\w:]))+", lambda digits: digits[0].replace(",", ""), text
-        ).split(",")
-    ):
+    text = regions if isinstance(regions, str) else ",".join(regions)
+    for region in map(str.strip, _THOUSANDS.sub(lambda digits: digits[0].replace(",", ""), text).split(",")):
         if not (parts := _REGION.fullmatch(region)):
             raise OptionError(f"Cannot read the region {region!r}. Write it as chr22 or chr22:20000000-25000000.")
         contig, first, dash, last = (region, None, None, None) if plain_name(region) in plain else parts.groups()
@@ -91,40 +87,38 @@ def _within(
     return inside
 
 
+def _loci_by_name(ds: xr.Dataset, extract: Names, exclude: Names) -> dict[str, NDArray[np.bool_]]:
+    """A list to extract that names no CNV leaves the CNVs alone."""
+    cnvs = ds.cnv_id.values if "cnv_id" in ds else np.full(ds.sizes.get("cnvs", 0), ".", object)
+    snps = [np.empty(0, object)]
+    if "variants" in ds.dims:
+        snps = [ds.get("variant_id", ds.variant_position).values, site_names(ds)]
+    names, count = [np.append(each, cnvs) for each in snps], len(snps[0])
+    chosen = _chosen(names, extract, None, "variants")
+    chosen[count:] |= not chosen[count:].any()
+    chosen &= _chosen(names, None, exclude, "variants")
+    return {dim: marks for dim, marks in (("variants", chosen[:count]), ("cnvs", chosen[count:])) if dim in ds.dims}
+
+
 def select(
     ds: xr.Dataset, keep: Names, remove: Names, extract: Names, exclude: Names, regions: str | Iterable[str] | None
 ) -> xr.Dataset:
-    """CNVs are chosen by region, and by name if `extract` names any."""
     chosen = {dim: np.ones(ds.sizes[dim], bool) for dim in ("samples", "variants", "cnvs") if dim in ds.dims}
     if keep is not None or remove is not None:
         chosen["samples"] = _chosen([ds.sample_id.values], keep, remove, "samples")
         ds = ds.assign(variables.dataset(sample_row=np.arange(ds.sizes["samples"])))
     if extract is not None or exclude is not None:
-        cnvs = ds.cnv_id.values if "cnv_id" in ds else np.full(ds.sizes.get("cnvs", 0), ".", object)
-        snps = (
-            [ds.get("variant_id", ds.variant_position).values, site_names(ds)]
-            if "variants" in chosen
-            else [np.empty(0, object)]
-        )
-        by_kind = np.split(
-            _chosen([np.append(names, cnvs) for names in snps], extract, exclude, "variants"), [len(snps[0])]
-        )
-        chosen |= {
-            dim: mark
-            for dim, mark in zip(("variants", "cnvs"), by_kind, strict=True)
-            if dim in chosen and (mark.any() or dim == "variants")
-        }
+        chosen |= _loci_by_name(ds, extract, exclude)
     if regions:
         if "variants" in chosen:
-            chosen["variants"] &= _within(
-                regions, ds.contig_id.values[ds.variant_contig.values], *[ds.variant_position.values] * 2
-            )
+            contigs, positions = ds.contig_id.values[ds.variant_contig.values], ds.variant_position.values
+            chosen["variants"] &= _within(regions, contigs, positions, positions)
         if "cnv_contig" in ds:
             chosen["cnvs"] &= _within(regions, ds.cnv_contig.values, ds.cnv_start.values, ds.cnv_end.values)
     if not chosen["samples"].any() or not any(marks.any() for dim, marks in chosen.items() if dim != "samples"):
-        contigs = f" The contigs are {some(ds.contig_id.values, 30)}." if regions and "contig_id" in ds else ""
+        hint = f" The contigs are {some(ds.contig_id.values, 30)}." if regions and "contig_id" in ds else ""
         raise OptionError(
-            f"The selection leaves no {'loci' if chosen['samples'].any() else 'samples'}. Widen it.{contigs}"
+            f"The selection leaves no {'loci' if chosen['samples'].any() else 'samples'}. Widen it.{hint}"
         )
     for dim, marks in chosen.items():
         if not marks.all():

@@ -14,7 +14,7 @@ from popscale.errors import InputError, some
 
 log = logging.getLogger(__name__)
 
-_COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
+_COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C", "": ""}
 # What stands for the allele that PLINK never saw at a monomorphic site.
 _UNSEEN = ("", "0", ".")
 _FEWEST_SHARED, _LEAST_SHARE, _STRAYS = 20, 0.02, 0.005
@@ -75,6 +75,10 @@ def match(ours: xr.Dataset, theirs: xr.Dataset, source: str, *, required: bool =
     An A/T or C/G site reads the same either way, so it is kept only if the other sites show neither.
     """
     left, right = _table(ours, "The input"), _table(theirs, source)
+    for one, other in ((left, right), (right, left)):
+        # PLINK calls a human's X 23.
+        if "x" not in (mine := set(one.contig)) and "23" in mine and {"23", "x"} & set(other.contig) == {"x"}:
+            one["contig"] = one.contig.replace("23", "x")
     # With no positions, as in RAD data, only the name says which site is which.
     key = ["contig", "position"] if (left.position > 0).any() else ["name"]
     both = left.merge(right, on=key, suffixes=("", "_theirs"))
@@ -89,7 +93,10 @@ def match(ours: xr.Dataset, theirs: xr.Dataset, source: str, *, required: bool =
     flipped_same, flipped_swapped = (~same & ~swapped & agree(*pair) for pair in ((ref, alt), (alt, ref)))
     flipped = flipped_same | flipped_swapped
     swapped = (swapped & ~same) | (flipped_swapped & ~flipped_same)
-    ambiguous = (ref == both.alt).to_numpy(bool) & (same | swapped)
+    # Either side may show only one allele. If both do, a flip cannot be told from an A/T or C/G site.
+    ambiguous = ((ref == both.alt) | (both.ref_theirs.map(_COMPLEMENT) == both.alt_theirs)).to_numpy(bool)
+    lone = (both[["ref", "alt", "ref_theirs", "alt_theirs"]] == "").sum(axis=1).to_numpy() > 1
+    ambiguous = (ambiguous & (same | swapped)) | (lone & flipped)
     trusted = (flipped | swapped)[~ambiguous].sum() <= _STRAYS * (~ambiguous).sum()
     good = (same | swapped | flipped) & (~ambiguous | (trusted & same))
     good[good] = ~both.row[good].duplicated().to_numpy()

@@ -29,7 +29,7 @@ def alt_alleles(alleles: NDArray[Any]) -> NDArray[np.object_]:
     alt = np.full(len(alleles), "", object)
     for column in alleles.astype(object).T[1:]:
         alt = np.where((alt == "") | (column == ""), alt + column, alt + "," + column)
-    return np.where(alt == "", ".", alt)
+    return np.where((alt == "") | (alt == "0"), ".", alt)
 
 
 def _records(

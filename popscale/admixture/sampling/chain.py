@@ -62,7 +62,9 @@ def start(model: Model, passes: Passes, origin: tuple[list[int], Floats, Floats]
     mixing = np.eye(k) + rng.uniform(0, 0.1, (k, 1)) * (rng.dirichlet(np.ones(k), k) - np.eye(k))
     moved = (q @ np.linalg.inv(mixing)).clip(10 * NOTHING)
     loci = _at_frequencies(model, f @ mixing.T)
-    point = Point(moved / moved.sum(axis=1, keepdims=True), loci, np.exp(rng.uniform(-2, 0.5, k)), np.zeros((k, k)))
+    # One ancestry's concentration has no effect and never moves, so all chains must share it.
+    concentration = np.exp(rng.uniform(-2, 0.5, k) * (k > 1))
+    point = Point(moved / moved.sum(axis=1, keepdims=True), loci, concentration, np.zeros((k, k)))
     point.tie = draw_tie(point.f, model.weights, model.tied_loci, rng)
     return _fresh(
         point, Tuning(*preconditioners(passes, model, point), np.full(len(q), _FIRST), np.full(len(f), _FIRST))

@@ -39,7 +39,11 @@ def _spreads(draws: Floats, mean: Doubles, sd: Doubles, called: NDArray[np.bool_
     # A proportion that is nearly always 0 has a mean above its upper point, which no plot could show.
     lower, upper = np.quantile(draws, list(_ENDS.values()), axis=(0, 1))
     below, above = (np.hypot(gap.clip(0), 1.96 * doubt) for gap in (mean - lower, upper - mean))
-    return {"sd": np.hypot(sd, doubt).clip(max=0.5), "lower": (mean - below).clip(0), "upper": (mean + above).clip(max=1)}
+    return {
+        "sd": np.hypot(sd, doubt).clip(max=0.5),
+        "lower": (mean - below).clip(0),
+        "upper": (mean + above).clip(max=1),
+    }
 
 
 def _frequency_estimates(cohort: Cohort, sums: Doubles, length: int) -> xr.Dataset:
