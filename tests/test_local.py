@@ -203,3 +203,30 @@ def test_markers_that_only_suit_fit_are_sent_there(data):
     for path in (data / "nonhuman/admixpipe/dx2003.filt2.bed", data / "admixture-hapmap3/hapmap3.bed"):
         with pytest.raises(InputError, match="popscale fit"):
             popscale.local_ancestry(popscale.read(path), k=2)
+
+
+@pytest.mark.parametrize("prepare", [lambda ds: ds, unphased], ids=["phased", "unphased"])
+def test_a_sample_gets_no_calls_on_a_contig_that_it_lacks(admixed, references, prepare):
+    calls = admixed.call_genotype.values.copy()
+    calls[2000:, 0] = -1
+    ds = renamed(prepare(admixed.assign(call_genotype=(admixed.call_genotype.dims, calls))), "1", "2")
+    result = popscale.local_ancestry(ds, reference=renamed(references, "1", "2"), k=3)
+    np.testing.assert_array_equal(result.call_ancestry < 0, calls < 0)
+    np.testing.assert_allclose(result.sample_ancestry[0], result.contig_ancestry[0, 0], atol=1e-6)
+
+
+def test_no_calls_are_made_far_from_the_references_sites(admixed, references, tmp_path, caplog):
+    result = popscale.local_ancestry(admixed, reference=references.isel(variants=slice(1500)), k=3)
+    far = (result.variant_cm > result.variant_cm[1499] + 4).values
+    np.testing.assert_array_equal((result.call_ancestry < 0).any(("samples", "ploidy")), far)
+    assert f"get no calls: {far.sum():,} on" in caplog.text
+    popscale.save(result, tmp_path)
+    last = next(tmp_path.glob("*.msp.tsv")).read_text().splitlines()[-1].split("\t")
+    assert last[5:] == [str(far.sum())] + ["-1"] * 48
+
+
+def test_an_ancestry_with_no_references_is_found_in_real_people(data):
+    ds = popscale.read(data / "kg1-chr22/chr22.snps.vcf.gz", labels=data / "kg1-chr22/labels.tsv").compute()
+    mexicans, others = (ds.isel(samples=np.isin(ds.sample_label, each)) for each in ("MXL", ("CEU", "YRI")))
+    result = popscale.local_ancestry(mexicans, reference=others, map=data / "kg1-chr22/chr22.map")
+    assert 0.35 < result.sample_ancestry[:, 2].mean() < 0.65

@@ -123,7 +123,7 @@ def test_htslib_reads_the_vcfs_and_correcting_the_phase_joins_tracts(folder):
         return map(np.array, zip(*records, strict=True))
 
     calls, ancestry = read("in.anc.vcf.gz")
-    new_calls, new_ancestry = read("in.corrected.anc.vcf.gz")
+    new_calls, new_ancestry = read("in.corrected.vcf.gz")
     np.testing.assert_array_equal(calls, popscale.read(folder / "out/in.matching.vcf.gz").call_genotype)
     np.testing.assert_array_equal(calls, popscale.read(folder / "in.vcf.gz").call_genotype)
     np.testing.assert_array_equal(ancestry, xr.open_zarr(folder / "out/result.zarr").call_ancestry)

@@ -1,9 +1,10 @@
 """Where the variants lie: their contigs, their cM, and whether they can carry a haplotype model at all."""
 
 import logging
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 import xarray as xr
@@ -22,6 +23,9 @@ log = logging.getLogger(__name__)
 
 Maps = Location | Iterable[Location] | None
 
+#: No ancestry is called further than this from a site that has evidence.
+REACH_CM = 4.0
+
 _SHORTEST_CM, _FEWEST_SNPS = 0.5, 50
 #: SNPs a cM, over all contigs, and on any one.
 _SPARSEST, _SPARSEST_CONTIG = 15, 3
@@ -33,6 +37,10 @@ class Contig:
     index: int
     name: str
     variants: slice
+
+    @property
+    def size(self) -> int:
+        return self.variants.stop - self.variants.start
 
     @property
     def is_sex_linked(self) -> bool:
@@ -54,10 +62,13 @@ class Genome:
             replace(each, variants=slice(before[each.variants.start], before[each.variants.stop]))
             for each in self.contigs
         )
-        return Genome([each for each in contigs if each.variants.stop > each.variants.start], self.cm[kept])
+        return Genome([each for each in contigs if each.size], self.cm[kept])
 
     def span(self, contig: Contig) -> float:
         return float(np.ptp(self.cm[contig.variants]))
+
+    def length(self, contigs: Iterable[Contig]) -> float:
+        return sum(map(self.span, contigs))
 
 
 def _placed_contigs(ds: xr.Dataset) -> list[Contig]:
@@ -78,13 +89,22 @@ def _placed_contigs(ds: xr.Dataset) -> list[Contig]:
     return placed
 
 
+def map_names(maps: Maps) -> list[str]:
+    """For a result, which names no path."""
+    return [path.name for path in expand([maps])] if maps else []
+
+
 def _interpolated(name: str, positions: Doubles, points: Doubles, rate: float) -> Doubles:
     inside = positions.clip(points[0, 0], points[0, -1])
     if (inside == positions).mean() < 0.5 or not np.ptp(points[1]):
         raise InputError(
             f"The map gives {np.ptp(points[1]):g} cM from {points[0, 0]:,.0f} to {points[0, -1]:,.0f}, but {name} runs "
-            "from "
-            f"{positions[0]:,.0f} to {positions[-1]:,.0f}. Give a map of this chromosome and genome build."
+            f"from {positions[0]:,.0f} to {positions[-1]:,.0f}. Give a map of this chromosome and genome build."
+        )
+    if (megabases := np.ptp(points[0]) / 1e6) > 10 and points[1, -1] < min(5, 0.04 * megabases):
+        raise InputError(
+            f"The map gives {name} only {points[1, -1]:g} cM in {megabases:.0f} Mb, so it is probably in Morgans. "
+            "Multiply it by 100."
         )
     return np.interp(inside, *points) + (positions - inside) * rate / 1e6
 
@@ -121,23 +141,42 @@ def place(ds: xr.Dataset, maps: Maps, rate: float) -> Genome:
     return Genome(contigs, cm)
 
 
+def _covered(genome: Genome, contig: Contig, usable: NDArray[np.bool_]) -> Iterator[Contig]:
+    """The stretches of a contig that are near some usable variant."""
+    cm, first = genome.cm[contig.variants], contig.variants.start
+    known = cm[usable[contig.variants]]
+    near = np.searchsorted(known, cm - REACH_CM) < np.searchsorted(known, cm + REACH_CM, side="right")
+    for start, stop in np.flatnonzero(np.diff(near, prepend=False, append=False)).reshape(-1, 2).tolist():
+        yield replace(contig, variants=slice(first + start, first + stop))
+
+
 def paintable(genome: Genome, usable: NDArray[np.bool_], quiet: bool = False) -> list[Contig]:
-    """The contigs that recombine, and are long and dense enough in `usable` variants to show tracts."""
+    """The stretches that recombine, and are long and dense enough in `usable` variants to show tracts."""
     rules = ContigRules.of([])
-    counts = {contig.index: int(usable[contig.variants].sum()) for contig in genome.contigs}
-    long = [c for c in genome.contigs if genome.span(c) >= _SHORTEST_CM and rules.haploid_sexes(c.name) != EVERYONE]
-    long = [contig for contig in long if counts[contig.index] or not any(counts.values())]
-    density = sum(counts[contig.index] for contig in long) / max(sum(map(genome.span, long)), _SHORTEST_CM)
-    kept = [c for c in long if counts[c.index] >= max(_FEWEST_SNPS, _SPARSEST_CONTIG * genome.span(c))]
-    if density < _SPARSEST or not kept:
+    stretches = [each for contig in genome.contigs for each in _covered(genome, contig, usable)]
+    long = [c for c in stretches if genome.span(c) >= _SHORTEST_CM and rules.haploid_sexes(c.name) != EVERYONE]
+    if not long:
+        raise InputError(f"No contig that recombines spans {_SHORTEST_CM} cM, so no tract can be seen. {_USE_FIT}.")
+    counts = np.array([usable[contig.variants].sum() for contig in long])
+    spans = np.array(list(map(genome.span, long)))
+    kept = list(compress(long, counts >= np.maximum(_FEWEST_SNPS, _SPARSEST_CONTIG * spans)))
+    if (density := counts.sum() / spans.sum()) < _SPARSEST or not kept:
         raise InputError(
-            f"The markers are too sparse: {density:.1f} a cM on contigs of {_SHORTEST_CM} cM or more, where "
-            f"{_SPARSEST} "
-            f"are needed, and {_FEWEST_SNPS} on a contig. {_USE_FIT}."
+            f"The markers are too sparse: {density:.1f} a cM on contigs of {_SHORTEST_CM} cM or more, "
+            f"where {_SPARSEST} are needed, and {_FEWEST_SNPS} on a contig. {_USE_FIT}."
         )
-    painted = {contig.index for contig in kept}
-    if not quiet and (skipped := [contig.name for contig in genome.contigs if contig.index not in painted]):
+    if not quiet:
+        _warn_of_gaps(genome.contigs, stretches, kept)
+    return kept
+
+
+def _warn_of_gaps(contigs: list[Contig], covered: list[Contig], kept: list[Contig]) -> None:
+    lacking = Counter({contig.name: contig.size for contig in contigs})
+    for stretch in covered:
+        lacking[stretch.name] -= stretch.size
+    if gaps := [f"{count:,} on {name}" for name, count in lacking.items() if count]:
+        log.warning("Variants over %g cM from any that the references have get no calls: %s", REACH_CM, some(gaps))
+    if skipped := sorted({each.name for each in covered} - {each.name for each in kept}):
         log.warning(
             "Skipped %d contigs that are too short, too sparse or do not recombine: %s", len(skipped), some(skipped)
         )
-    return kept

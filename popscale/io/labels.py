@@ -136,7 +136,9 @@ def read_labels(path: UPath, sample_ids: Sequence[str], expect_all: bool = True)
                 f"{path}, line {row.line}: {name} is {label!r} here and {labels[name]!r} above. Keep one of them."
             )
     log.info("Labels from column %d of %s: %s", label_column + 1, path.name, some(dict.fromkeys(labels.values()), 6))
-    if strangers := [_cell(row, id_column) for row in rows[len(above) :] if _cell(row, id_column) not in known]:
+    # No title has so many rows, so the rest of them are samples.
+    body = rows[len(above) if len(above) <= 3 else 1 :]
+    if strangers := [_cell(row, id_column) for row in body if _cell(row, id_column) not in known]:
         log.info("Ids in %s that match no sample: %d (%s)", path.name, len(strangers), some(strangers, 10))
     if expect_all and (unlabelled := [name for name in sample_ids if not labels.get(name)]):
         log.warning("Samples with no label in %s: %d (%s)", path.name, len(unlabelled), some(unlabelled, 10))
@@ -168,10 +170,13 @@ def known_ancestries(source: Labels, ds: xr.Dataset) -> tuple[NDArray[np.int64],
         labels = _pop_file(path, ds) if is_pop else read_labels(path, ids, expect_all=False)
     if count := (labels == "NA").sum():
         log.warning("The ancestry NA is taken as unknown, for %d samples. If it is a name, give it another", count)
-    is_unknown = np.array([label.lower() in _UNKNOWN for label in labels])
+    is_unknown = np.array([str(label).lower() in _UNKNOWN for label in labels])
     numbers, names = pd.factorize(np.where(is_unknown, np.array(None), labels), sort=True)
     if not len(names):
         raise InputError("No sample has a known ancestry. Give each reference's id and its ancestry.")
+    spellings = Counter(str(name).lower() for name in names)
+    if alike := [name for name in names if spellings[str(name).lower()] > 1]:
+        raise InputError(f"The ancestries {some(alike)} differ only in letter case. Spell each one way.")
     log.info(
         "Known ancestries: %s",
         some((f"{name} {count}" for name, count in zip(names, np.bincount(numbers[numbers >= 0]), strict=True)), 20),

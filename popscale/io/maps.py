@@ -42,7 +42,8 @@ def _columns(path: UPath, above: list[Row], first: list[Row]) -> tuple[int | Non
 
 
 def _read_one(path: UPath) -> GeneticMap:
-    rows, above = read_rows(path), []
+    rows = (row if row.cells[-1] else row._replace(cells=row.cells[:-1]) for row in read_rows(path))
+    above = []
     head = [row for _, row in zip(range(200), rows, strict=False)]
     while head and np.isfinite(list(map(number, head[0].cells))).sum() < 2:
         above.append(head.pop(0))

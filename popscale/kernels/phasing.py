@@ -1,7 +1,8 @@
 """The first layer on uncertain haplotypes: each person's pair is redrawn as two mosaics of everyone else's.
 
-Haplotypes are `[words, haplotypes]` alleles. A person's site is *open* if it is heterozygous or uncertain. A *step*
-of their chains is one open site with the closed ones around it in its word, or a whole word that has none.
+Haplotypes are `[words, haplotypes]` alleles. Any past the people's own are only copied from. A person's site is *open*
+if it is heterozygous or uncertain. A *step* of their chains is one open site with the closed ones around it in its
+word, or a whole word that has none.
 """
 
 import numpy as np
@@ -280,10 +281,10 @@ def redraw_haplotypes(
     added, are `[people, sites, 3]` or have no people.
     """
     people, sites = codes.shape
-    count = min(SLOTS, 2 * people - 2)
+    count = min(SLOTS, haplotypes.shape[1] - 2)
     width = -(-count // LANES) * LANES
     donors = np.zeros((len(haplotypes), width), np.uint32)
-    slot_of = np.full(2 * people, -1, np.int64)
+    slot_of = np.full(haplotypes.shape[1], -1, np.int64)
     steps, terms = np.empty((sites, 4), np.int64), np.empty((sites, 7), np.float32)
     trail = np.empty((sites + 1, 4, width), np.float32)
     saved = np.empty((sites // _SAVED + 1, count, width), np.float32)
@@ -358,10 +359,10 @@ def rebuild_phase(
     Under Gibbs sampling, people who share a wrong phase hold each other to it. This lets it go.
     """
     people, sites = counts.shape
-    count = min(SLOTS, 2 * people - 2)
+    count = min(SLOTS, haplotypes.shape[1] - 2)
     vectors, halvings = -(-count // LANES), -np.log2(error)
     donors = np.zeros((len(haplotypes), vectors * LANES), np.uint32)
-    slot_of = np.full(2 * people, -1, np.int64)
+    slot_of = np.full(haplotypes.shape[1], -1, np.int64)
     steps, chances = np.empty((sites, 4), np.int64), np.ones(sites + 1, np.float32)
     ahead = np.empty((sites, 2, vectors * LANES), np.float32)
     even = np.zeros(vectors * LANES, np.float32)

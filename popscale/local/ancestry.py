@@ -8,7 +8,7 @@ import xarray as xr
 from dask.tokenize import tokenize
 
 from popscale import variables
-from popscale.cohort.genome import Maps, paintable, place
+from popscale.cohort.genome import Maps, map_names, paintable, place
 from popscale.defaults import CHUNK_CM, MOST_LOCAL_ANCESTRIES, RATE
 from popscale.engine.checkpoint import Checkpoints
 from popscale.engine.executor import Resources, open_executor
@@ -21,7 +21,7 @@ from popscale.kernels.tracts import CERTAIN
 from popscale.local import references, result, seeding
 from popscale.local.haplotypes import Haplotypes
 from popscale.local.layout import Layout
-from popscale.local.learning import FIRST_GENERATIONS, Learned, Learner
+from popscale.local.learning import FIRST_GENERATIONS, MOST_GENERATIONS, Learned, Learner
 from popscale.local.loading import load
 from popscale.local.panel import Panel
 from popscale.paths import Location
@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 # A task's donors, chains and posterior, for each ancestry.
 _BYTES_PER_ANCESTRY = 30e6
+# Over less, a few odd haplotypes pass for many short tracts.
+_DATABLE_CM = 5.0
 
 
 class _Start(NamedTuple):
@@ -60,23 +62,15 @@ def _start(
 ) -> _Start:
     """The references as labelled and, if some ancestry has none, a first painting of some donors by clustering."""
     named, contigs, labels = panel.labels.max() + 1, layout.chunks(), panel.labels[: panel.donors]
-    unlabelled = np.arange(panel.references, panel.donors)[
-        : seeding.MOST_PEOPLE - min(panel.references, seeding.MOST_PEOPLE // 3)
-    ]
-    some_references = np.linspace(
-        0, panel.references, min(panel.references, seeding.MOST_PEOPLE - len(unlabelled)), endpoint=False
-    )
-    columns = np.append(some_references.astype(int), unlabelled)
+    room = seeding.MOST_PEOPLE - min(panel.references, seeding.MOST_PEOPLE // 3)
+    unlabelled = np.arange(panel.references, panel.donors)[:room]
+    count = min(panel.references, seeding.MOST_PEOPLE - len(unlabelled))
+    columns = np.append(np.linspace(0, panel.references, count, endpoint=False).astype(int), unlabelled)
     if k is None:
-        found = seeding.count_ancestries(haplotypes, contigs, unlabelled) if len(unlabelled) > 1 else 1
-        k = max(found, named)
+        k = max(named, seeding.count_ancestries(haplotypes, contigs, columns) if len(unlabelled) > 1 else 1)
         if k > named:
-            log.log(
-                logging.WARNING if named else logging.INFO,
-                "The haplotypes show K = %d, and references name %d",
-                k,
-                named,
-            )
+            level = logging.WARNING if named else logging.INFO
+            log.log(level, "The haplotypes show K = %d, and references name %d", k, named)
     anchors = (labels[:, None] == np.arange(k)).astype(float)
     ancestry = np.tile((CERTAIN * anchors).astype(np.uint8).T.repeat(2, axis=1), (layout.cells, 1, 1))
     linked = True
@@ -84,11 +78,21 @@ def _start(
         earlier = None if model is None else _earlier_shares(ds, model, np.argsort(panel.columns)[columns])
         names = [contig.name for contig in layout.contigs]
         seeds, linked = seeding.seed(haplotypes, contigs, names, columns, anchors[columns], earlier, seed)
-        ancestry[:, :, 2 * panel.references : 2 * (panel.references + len(unlabelled))] = seeds[
-            :, :, 2 * len(some_references) :
-        ]
+        ancestry[:, :, 2 * panel.references :][:, :, : 2 * len(unlabelled)] = seeds[:, :, 2 * count :]
     generations = FIRST_GENERATIONS if model is None else float(model.generations)
     return _Start(Learned.starting_at(ancestry, 1 if linked else len(contigs), len(panel.labels), generations), linked)
+
+
+def _log_rates(learned: Learned, assumed: bool) -> None:
+    generations = learned.generations
+    if assumed:
+        log.warning("Under %g cM cannot date the admixture, so %g generations are assumed", _DATABLE_CM, generations)
+    elif generations >= MOST_GENERATIONS:
+        log.warning("The tracts are too short to date, or to call well. Check the map, and that the references suit")
+    elif learned.ancestry.shape[1] > 1:
+        log.info(
+            "Admixture %.1f generations ago, and %.2f phase switch errors a cM", generations, learned.switch_errors
+        )
 
 
 def local_ancestry(
@@ -149,10 +153,11 @@ def local_ancestry(
             f"{people.donors} people are too few to learn ancestries from. Give more samples, or references."
         )
 
+    datable = genome.length(layout.contigs) >= _DATABLE_CM
     resources, most = Resources(threads, memory, work_dir), k or max(3, len(known.names))
     reserved = int(most * (_BYTES_PER_ANCESTRY + 4 * layout.cells * people.donors) + 200 * ds.sizes["variants"])
     with open_executor(resources, reserved) as executor:
-        haplotypes, called, phased = load(ds, genome, layout, people, known, executor, resources, seed)
+        haplotypes, phased = load(ds, genome, layout, people, known, executor, resources, seed)
         settings = {"seed": seed, "k": k, "chunk_cm": chunk_cm, "model": earlier is not None}
         job = (
             settings,
@@ -166,16 +171,14 @@ def local_ancestry(
             start, linked = _start(ds, haplotypes, layout, people, k, earlier, seed)
             chunks = layout.chunks(chunk_cm)
             label_sets = np.arange(len(layout.contigs)) * (not linked)
-            learner = Learner(haplotypes, people, chunks, label_sets, fixed_generations=earlier is not None)
+            learner = Learner(haplotypes, people, chunks, label_sets, not datable or bool(earlier), bool(phased))
             learned = learner.learn(checkpoints, start)
             names = variables.ancestry_names(known.names, learned.ancestry.shape[1])
             paintings = learner.paint(checkpoints, learned)
-            painted = result.describe(ds, genome, layout, people, len(names), paintings, called, resources.spill_folder)
+            painted = result.describe(ds, genome, layout, people, len(names), paintings, resources.spill_folder)
         frequencies = result.frequencies(haplotypes, layout, chunks, learned.ancestry, ds.sizes["variants"])
 
-    log.info(
-        "Admixture %.1f generations ago, and %.2f phase switch errors a cM", learned.generations, learned.switch_errors
-    )
+    _log_rates(learned, assumed=not datable and not earlier)
     estimates = variables.dataset(
         ancestry_id=names,
         sample_is_reference=known.inside >= 0,
@@ -183,7 +186,10 @@ def local_ancestry(
         switch_error_rate=learned.switch_errors,
         variant_ancestry_frequency=frequencies,
     )
-    kept = variables.carried_over(ds, merge, "local", settings | {"references": people.references}).assign(
-        {**painted, **estimates, **phased}
-    )
+    kept = variables.carried_over(
+        ds,
+        merge,
+        "local",
+        settings | {"references": people.references, "maps": ", ".join(map_names(map)), "rate": rate},
+    ).assign({**painted, **estimates, **phased})
     return kept.drop_vars([] if linked else "sample_ancestry").assign_attrs(labels_linked=linked, rephased=bool(phased))

@@ -1,6 +1,7 @@
 """Calling and phasing one batch of people in one stretch of a contig."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,7 @@ _POPULATION_RATE = 400
 _READ_DOUBT, _DOUBT = 0.02, 1e-3
 # The input's own phase is kept for a person who has it at this share of their heterozygotes.
 _MOSTLY_PHASED = 0.9
+_FLAT = 0.34
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,10 @@ class Phased:
     alleles: NDArray[np.uint8]
     #: `[sites, people, 2]` chances of one and of two ALT alleles. It has no sites if every call was given.
     probabilities: NDArray[np.uint16]
-    #: The expected number of haplotypes that change state after each site.
+    #: The chance that a haplotype changes state after each site.
     jumps: Doubles
+    #: For each person, whether they had any call or read.
+    seen: NDArray[np.bool_]
 
 
 def _alone(likelihoods: Floats) -> Floats:
@@ -68,12 +72,15 @@ def _from_calls(calls: NDArray[np.int8], rng: np.random.Generator) -> tuple[NDAr
     return np.where(missing, np.uint8(UNCERTAIN), counts), [counts]
 
 
-def _packed(counts: NDArray[np.uint8], rng: np.random.Generator) -> Bits:
-    """Haplotypes with these genotypes, phased at random."""
-    first = (counts == 2) | ((counts == 1) & rng.integers(2, size=counts.shape, dtype=bool))
-    alleles = np.stack([first, counts > first], axis=1).reshape(2 * len(counts), -1)
-    padded = np.pad(alleles, ((0, 0), (0, -alleles.shape[1] % WORD)))
+def _packed(alleles: NDArray[Any]) -> Bits:
+    """From `[people, 2, sites]`."""
+    padded = np.pad(alleles.reshape(-1, alleles.shape[2]), ((0, 0), (0, -alleles.shape[2] % WORD)))
     return np.packbits(padded, axis=1, bitorder="little").view(np.uint32).T.copy()
+
+
+def _phased_at_random(counts: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.bool_]:
+    first = (counts == 2) | ((counts == 1) & rng.integers(2, size=counts.shape, dtype=bool))
+    return np.stack([first, counts > first], axis=1)
 
 
 def _keep_given_phase(alleles: NDArray[np.uint8], calls: NDArray[np.int8], phased: NDArray[np.bool_]) -> None:
@@ -90,10 +97,11 @@ def _keep_given_phase(alleles: NDArray[np.uint8], calls: NDArray[np.int8], phase
 class _Chain:
     """Everyone's haplotypes, and the rate of jumps, which is learned as it goes."""
 
-    def __init__(self, counts: NDArray[np.uint8], cm: Doubles, rng: np.random.Generator) -> None:
-        self.haplotypes, self._cm, self._rng, self._backward = _packed(counts, rng), cm, rng, False
+    def __init__(self, counts: NDArray[np.uint8], known: Bits, cm: Doubles, rng: np.random.Generator) -> None:
+        self.haplotypes = np.hstack([_packed(_phased_at_random(counts, rng)), known])
+        self._own, self._cm, self._rng, self._backward = 2 * len(counts), cm, rng, False
         # Li and Stephens's chance of a mutation, from Watterson's estimator.
-        count = 2 * len(counts)
+        count = self.haplotypes.shape[1]
         theta = 1 / (np.log(count) + 0.5)
         self._rate = _POPULATION_RATE / min(count, SLOTS)
         self._error = theta / (theta + count) / 2
@@ -101,71 +109,88 @@ class _Chain:
     def _state(self) -> tuple[Bits, NDArray[np.int32], NDArray[np.int32]]:
         return self.haplotypes, *prefix_orders(self.haplotypes[: None if self.haplotypes.shape[1] > SLOTS + 2 else 0])
 
+    def own(self) -> Bits:
+        return self.haplotypes[:, : self._own].copy()
+
     def _key(self) -> np.uint64:
         return self._rng.integers(2**64, dtype=np.uint64)
 
     def rebuild(self, times: int) -> list[Bits]:
         """Phase the present genotypes afresh, from alternate ends, and return each outcome."""
-        alleles = np.unpackbits(self.haplotypes.T.copy().view(np.uint8), axis=1, count=len(self._cm), bitorder="little")
+        alleles = np.unpackbits(self.own().T.copy().view(np.uint8), axis=1, count=len(self._cm), bitorder="little")
         counts, outcomes = alleles[::2] + alleles[1::2], []
         for _ in range(times):
             self._backward = not self._backward
-            rebuild_phase(
-                *self._state(),
-                counts,
-                self._cm,
-                _PATIENCE * self._rate,
-                _LENIENCE * self._error,
-                self._backward,
-                self._key(),
-            )
-            outcomes.append(self.haplotypes.copy())
+            rates = _PATIENCE * self._rate, _LENIENCE * self._error
+            rebuild_phase(*self._state(), counts, self._cm, *rates, self._backward, self._key())
+            outcomes.append(self.own())
         return outcomes
 
     def redraw(self, codes: NDArray[np.uint8], evidence: Floats, genotypes: Floats) -> Doubles:
         jumps = redraw_haplotypes(
             *self._state(), codes, evidence, self._cm, self._rate, self._error, self._key(), genotypes
         )
-        self._rate = float((jumps.sum() + 1) / (self.haplotypes.shape[1] * np.ptp(self._cm) + 1 / self._rate))
+        self._rate = float((jumps.sum() + 1) / (self._own * np.ptp(self._cm) + 1 / self._rate))
         return jumps
 
 
 def _sample(
-    codes: NDArray[np.uint8], starts: list[NDArray[np.uint8]], evidence: Floats, cm: Doubles, rng: np.random.Generator
+    codes: NDArray[np.uint8],
+    starts: list[NDArray[np.uint8]],
+    evidence: Floats,
+    known: Bits,
+    cm: Doubles,
+    rng: np.random.Generator,
 ) -> tuple[Bits, Floats, Doubles]:
     """From a chain for each start: the haplotypes after burn-in, and the mean genotype probabilities and jumps."""
     genotypes = np.zeros((len(codes) * (codes == UNCERTAIN).any(), len(cm), 3), np.float32)
     votes = []
     jumps = []
     for counts in starts:
-        chain = _Chain(counts, cm, rng)
+        chain = _Chain(counts, known, cm, rng)
         chain.rebuild(_REBUILDS)
         for cycle in range(-_BURN_IN, _CYCLES // len(starts) // (1 if len(codes) <= _MANY_PEOPLE else 2)):
             rebuilt = chain.rebuild(_REBUILDS)
             found = chain.redraw(codes, evidence, genotypes[: None if cycle >= 0 else 0])
             if cycle >= 0:
-                votes += [*rebuilt[1:], chain.haplotypes.copy()]
+                votes += [*rebuilt[1:], chain.own()]
                 jumps.append(found)
     return np.array(votes), np.divide(genotypes, len(jumps), dtype=np.float32), np.mean(jumps, axis=0)
+
+
+def _settled(calls: NDArray[np.int8], phased: NDArray[np.bool_], likelihoods: Floats | None) -> NDArray[np.bool_]:
+    """Who has both haplotypes given at every site, unless that is everyone."""
+    first, second = calls[..., 0], calls[..., 1]
+    settled = ((phased | (first == second)) & ((first | second) >= 0)).all(axis=0)
+    if likelihoods is not None:
+        settled[settled] = (likelihoods[:, settled] == 1).any(axis=2).all(axis=0)
+    return settled & ~settled.all()
 
 
 def impute(
     cm: Doubles, stream: list[int], calls: NDArray[np.int8], phased: NDArray[np.bool_], likelihoods: Floats | None
 ) -> Phased:
     """From `[sites, people, ...]` likelihoods, or with none from the calls."""
-    rng = np.random.default_rng(stream)
+    rng, settled = np.random.default_rng(stream), _settled(calls, phased, likelihoods)
+    alleles = np.empty((len(settled), 2, len(cm)), np.uint8)
+    alleles[settled] = calls[:, settled].transpose(1, 2, 0) > 0
+    rest, seen = ~settled if settled.any() else slice(None), np.ones(len(settled), bool)
     if likelihoods is None:
-        evidence, (codes, starts) = np.empty((0, 0, 3), np.float32), _from_calls(calls, rng)
+        evidence, (codes, starts) = np.empty((0, 0, 3), np.float32), _from_calls(calls[:, rest], rng)
+        seen[rest] = (codes != UNCERTAIN).any(axis=1)
     else:
-        evidence = np.ascontiguousarray(likelihoods.swapaxes(0, 1)) + np.float32(1e-6)
+        evidence = np.ascontiguousarray(likelihoods[:, rest].swapaxes(0, 1)) + np.float32(1e-6)
         codes, starts = _from_likelihoods(evidence, rng)
-    rounds, genotypes, jumps = _sample(codes, starts, evidence, cm, rng)
+        seen[rest] = evidence.max(axis=(1, 2)) > _FLAT
+    rounds, genotypes, jumps = _sample(codes, starts, evidence, _packed(alleles[settled]), cm, rng)
 
-    probabilities = np.empty((0, 0, 2), np.uint16)
+    probabilities = np.zeros((len(cm) * bool(len(genotypes)), len(settled), 2), np.uint16)
     if len(genotypes):
-        chances = (WHOLE * (genotypes[..., count] + (codes == count)).clip(max=1) for count in (1, 2))
-        probabilities = np.stack([each.astype(np.uint16).T for each in chances], axis=2)
+        for count in (1, 2):
+            probabilities[:, rest, count - 1] = WHOLE * (genotypes[..., count] + (codes == count)).clip(max=1).T
+        probabilities[:, ~seen] = 0
         codes = np.where(codes == UNCERTAIN, genotypes.argmax(axis=2).astype(np.uint8), codes)
-    alleles = agreed_phase(rounds, codes)
-    _keep_given_phase(alleles, calls, phased)
-    return Phased(np.packbits(alleles, axis=2), probabilities, jumps)
+    agreed = agreed_phase(rounds, codes)
+    _keep_given_phase(agreed, calls[:, rest], phased[:, rest])
+    alleles[rest] = agreed
+    return Phased(np.packbits(alleles, axis=2), probabilities, jumps / (2 * len(codes)), seen)

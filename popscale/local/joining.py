@@ -17,7 +17,10 @@ from popscale.io.lazy import as_lazy
 from popscale.kernels.haplotypes import WORD
 from popscale.kernels.likelihood import Floats
 from popscale.local.imputing import WHOLE, Phased
-from popscale.variables import PADDING
+from popscale.variables import MISSING, PADDING
+
+#: The code of a person who has no call or read in a stretch.
+_UNSEEN = 4
 
 
 class Stretch(NamedTuple):
@@ -39,6 +42,7 @@ def _as_calls(codes: NDArray[np.uint8], given: NDArray[Any], placed: NDArray[np.
         some, old = calls[rows], given[rows]
         both = (some.sum(axis=2, keepdims=True) == 2) & (old > 0)
         calls[rows] = np.where(both, old, some * np.maximum(old.max(axis=2, keepdims=True), 1))
+    calls[codes == _UNSEEN] = MISSING
     calls[..., 1][given[..., 1] == PADDING] = PADDING
     calls[~placed] = given[~placed]
     return calls
@@ -80,8 +84,10 @@ class Joined:
             turned = np.exp(-np.abs(np.arange(length) - inner.start) * 8 / inner.start) @ signs < 0
             first, second = np.where(turned, second, first), np.where(turned, first, second)
         # The margin ahead is for the next stretch to compare itself with, and to overwrite.
-        self._codes[stretch.core.start : sites.stop, samples] = (first | second << 1)[inner.start :]
-        self._jumps[stretch.core] += phased.jumps[inner]
+        self._codes[stretch.core.start : sites.stop, samples] = np.where(phased.seen, first | second << 1, _UNSEEN)[
+            inner.start :
+        ]
+        self._jumps[stretch.core] += phased.jumps[inner] * len(phased.seen) / self._codes.shape[1]
         if len(phased.probabilities):
             self._chances[stretch.core, samples] = phased.probabilities[inner]
 
@@ -90,40 +96,28 @@ class Joined:
         given = as_lazy(self._ds.call_genotype).rechunk({2: -1})
         codes = da.from_array(self._codes, given.chunks[:2], name=False)
         placed = da.from_array(np.isfinite(genome.cm), given.chunks[:1])
-        calls = da.blockwise(
-            _as_calls,
-            "vsp",
-            codes,
-            "vs",
-            given,
-            "vsp",
-            placed,
-            "v",
-            adjust_chunks={"p": 2},
-            meta=np.empty((0, 0, 0), np.int8),
-        )
+        operands = codes, "vs", given, "vsp", placed, "v"
+        calls = da.blockwise(_as_calls, "vsp", *operands, adjust_chunks={"p": 2}, meta=np.empty((0, 0, 0), np.int8))
         phased = da.broadcast_to(placed[:, None], codes.shape, codes.chunks)
         return variables.dataset(call_genotype=calls, call_genotype_mask=calls < 0, call_genotype_phased=phased)
 
     def estimates(self, genome: Genome) -> xr.Dataset:
         calls = self.calls(genome).call_genotype.data
         stored = da.from_array(self._chances, calls.chunks, name=False)
-        starts = np.concatenate([np.arange(each.variants.start, each.variants.stop, WORD) for each in genome.contigs])
-        stops = np.concatenate(
-            [
-                np.append(np.arange(each.variants.start + WORD, each.variants.stop, WORD), each.variants.stop)
-                for each in genome.contigs
-            ]
-        )
+        spans = [contig.variants for contig in genome.contigs]
+        windows = [
+            (start, min(start + WORD, span.stop)) for span in spans for start in range(span.start, span.stop, WORD)
+        ]
+        starts, stops = np.transpose(windows)
         states = roomy_zeros((len(starts), self._codes.shape[1], 2), np.int32, self._folder)
-        for window, (start, stop) in enumerate(zip(starts, stops, strict=True)):
+        for window, (start, stop) in enumerate(windows):
             states[window] = _states(self._codes[start:stop])
         return variables.dataset(
             call_genotype_probability=da.map_blocks(
                 _as_probabilities, stored, calls, chunks=(*calls.chunks[:2], (3,)), meta=np.empty((0, 0, 0), np.float32)
             ),
             variant_cm=genome.cm,
-            variant_recombination_probability=(self._jumps / (2 * self._codes.shape[1])).clip(max=1),
+            variant_recombination_probability=self._jumps.clip(max=1),
             window_start=starts,
             window_stop=stops,
             window_contig=self._ds.variant_contig.values[starts],

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from popscale.cohort.genome import Contig, Genome
+from popscale.cohort.genome import REACH_CM, Contig, Genome
 from popscale.kernels.likelihood import Doubles
 from popscale.kernels.linkage import Indices
 
@@ -16,7 +16,7 @@ CELL_CM = 0.025
 #: Probabilities are kept for groups of so many parts of that grid.
 CELLS_PER_GROUP = 4
 WINDOW_SNPS = 32
-_MARGIN_CM, _MOST_WINDOWS = 4.0, 6000
+_MARGIN_CM, _MOST_WINDOWS = REACH_CM, 6000
 
 
 class Chunk(NamedTuple):

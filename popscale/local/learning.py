@@ -18,7 +18,9 @@ from popscale.local.painting import Batch, Donors, Painting, Rates, Tally
 from popscale.local.panel import Panel
 
 FIRST_GENERATIONS, _FIRST_SWITCH_ERRORS = 12.0, 0.05
-_FEWEST_GENERATIONS, _MOST_GENERATIONS, _MOST_SWITCH_ERRORS = 1.0, 300.0, 20.0
+_FEWEST_GENERATIONS, MOST_GENERATIONS, _MOST_SWITCH_ERRORS = 1.0, 300.0, 20.0
+# Phasing made these haplotypes look like their donors, which hides its errors. So assume at least so many a cM.
+_OWN_SWITCH_ERRORS = 2.5
 # Expectation-maximisation creeps, so each rate's step is raised to this power.
 _HASTE = 1.8
 # Learning ends when the donors' probabilities and the generations move by less than these shares.
@@ -42,6 +44,10 @@ class Learned:
     @classmethod
     def starting_at(cls, ancestry: NDArray[np.uint8], label_sets: int, people: int, generations: float) -> "Learned":
         return cls(ancestry, np.zeros((label_sets, people, ancestry.shape[1])), generations, _FIRST_SWITCH_ERRORS)
+
+
+def _hastened(step: float) -> float:
+    return float(np.clip(step**_HASTE, 0.3, 3))
 
 
 def _stick_breaking(counts: Doubles) -> Doubles:
@@ -69,6 +75,8 @@ class Learner:
     #: For each contig, its set of labels.
     label_sets: Indices
     fixed_generations: bool
+    #: Whether the phase is our own.
+    rephased: bool
 
     def _shares(self, state: Learned) -> Doubles:
         """Each person's proportions, for each set of labels."""
@@ -88,11 +96,9 @@ class Learner:
     def _jobs(self, state: Learned, work: str, people: range, size: int, donors: Indices) -> list[Job]:
         shares, rates, jobs = self._shares(state), self._rates(state), []
         batches = [np.array(people[first : first + size]) for first in range(0, len(people), size)]
-        ancestry = (
-            state.ancestry
-            if len(donors) == self.panel.donors
-            else state.ancestry.take((2 * donors[:, None] + (0, 1)).ravel(), axis=2)
-        )
+        ancestry = state.ancestry
+        if len(donors) < self.panel.donors:
+            ancestry = ancestry.take((2 * donors[:, None] + (0, 1)).ravel(), axis=2)
         for chunk, columns in product(self.chunks, batches):
             known = Donors(donors, self.panel.labels[donors] >= 0, ancestry[chunk.cells])
             batch = Batch(columns, shares[self.label_sets[chunk.contig], columns], known, rates)
@@ -119,22 +125,16 @@ class Learner:
             parts = tally.redraws.sum(axis=1), tally.haplotype_cm, tally.switches, tally.mixed_cm
             totals += np.array(parts) @ panel.teachers[columns]
 
-        steps = (
-            (100 * totals[0] + 1) / (totals[1] * state.generations + 1),
-            (totals[2] + 0.01) / (totals[3] * state.switch_errors + 0.01),
-        )
-        generations, switch_errors = np.array([state.generations, state.switch_errors]) * np.clip(
-            np.array(steps) ** _HASTE, 0.3, 3
-        )
-        generations = (
-            state.generations
-            if self.fixed_generations
-            else np.clip(generations, _FEWEST_GENERATIONS, _MOST_GENERATIONS)
-        )
-        settled = moved < _SETTLED * CERTAIN * len(ancestry) * 2 * len(people) and steps[1] < 1.15
+        found_redraws, open_cm, found_switches, mixed_cm = totals
+        generations = state.generations * _hastened((100 * found_redraws + 1) / (open_cm * state.generations + 1))
+        generations = np.clip(generations, _FEWEST_GENERATIONS, MOST_GENERATIONS)
+        generations = state.generations if self.fixed_generations else generations
+        switch_step = (found_switches + 0.01) / (mixed_cm * state.switch_errors + 0.01)
+        switch_errors = state.switch_errors * _hastened(switch_step)
+        settled = moved < _SETTLED * CERTAIN * len(ancestry) * 2 * len(people) and switch_step < 1.15
         settled &= abs(np.log(generations / state.generations)) < _SETTLED_GENERATIONS
         done = bool(settled and state.rounds >= 2) or state.rounds + 1 >= _MOST_ROUNDS
-        switch_errors = np.clip(switch_errors, 1e-3, _MOST_SWITCH_ERRORS)
+        switch_errors = np.clip(switch_errors, _OWN_SWITCH_ERRORS if self.rephased else 1e-3, _MOST_SWITCH_ERRORS)
         return Learned(ancestry, redraws, float(generations), float(switch_errors), state.rounds + 1, done)
 
     def learn(self, checkpoints: Checkpoints, start: Learned) -> Learned:

@@ -16,7 +16,7 @@ from popscale.io.lazy import as_lazy, given_phase
 from popscale.local.haplotypes import Haplotypes, Source
 from popscale.local.layout import Layout
 from popscale.local.panel import Panel
-from popscale.local.phase import Phaser
+from popscale.local.phase import Helpers, Phaser
 from popscale.local.references import References
 
 log = logging.getLogger(__name__)
@@ -27,22 +27,21 @@ _FEW_UNPHASED = 0.02
 
 class Loaded(NamedTuple):
     haplotypes: Haplotypes
-    #: For each sample of the input, whether it has any call.
-    called: NDArray[np.bool_]
     #: The input's new call variables if it had to be phased, and otherwise nothing.
     phased: xr.Dataset
 
 
-def _helpers(known: References) -> da.Array | None:
-    """The references' calls at every variant of the input, to phase it with."""
+def _helpers(known: References) -> Helpers | None:
+    """The references at every variant of the input, to phase it with."""
     if known.outside is None or "sample_id" not in known.outside:
         return None
-    calls = as_lazy(known.outside.call_genotype)[..., :2]
+    calls, phased = as_lazy(known.outside.call_genotype)[..., :2], given_phase(known.outside)
     if known.swapped.any():
         calls = da.where(known.swapped[:, None, None] & (calls >= 0), (calls == 0).astype(np.int8), calls)
     if known.shared.all():
-        return calls
-    return da.where(known.shared[:, None, None], calls[(known.shared.cumsum() - 1).clip(0)], np.int8(variables.MISSING))
+        return Helpers(calls, phased)
+    rows = (known.shared.cumsum() - 1).clip(0)
+    return Helpers(da.where(known.shared[:, None, None], calls[rows], np.int8(variables.MISSING)), phased[rows])
 
 
 def load(
@@ -63,14 +62,10 @@ def load(
 
     def pack() -> tuple[Haplotypes, NDArray[np.bool_], NDArray[np.bool_]]:
         parts = [(phased or ds, used, np.zeros_like(used), panel.columns)]
-        parts += (
-            [] if outside is None else [(outside, used[known.shared], known.swapped, np.arange(panel.first_sample))]
-        )
-        haplotypes = Haplotypes(
-            executor,
-            [Source(as_lazy(each.call_genotype), given_phase(each), *rest) for each, *rest in parts],
-            panel.donors,
-        )
+        if outside is not None:
+            parts.append((outside, used[known.shared], known.swapped, np.arange(panel.first_sample)))
+        sources = [Source(as_lazy(each.call_genotype), given_phase(each), *rest) for each, *rest in parts]
+        haplotypes = Haplotypes(executor, sources, panel.donors)
         phased_sites, unphased_sites, alleles = haplotypes.tallies()
         return haplotypes, unphased_sites > _FEW_UNPHASED * phased_sites, alleles + unphased_sites > 0
 
@@ -93,4 +88,4 @@ def load(
         log.warning(
             "Samples with no calls, and so no estimate: %d (%s)", (~called).sum(), some(ds.sample_id.values[~called])
         )
-    return Loaded(haplotypes, called, phased)
+    return Loaded(haplotypes, phased)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from popscale.cohort.genome import REACH_CM
 from popscale.kernels.copying import copying_evidence, donor_weights, opposite_homozygotes
+from popscale.kernels.haplotypes import KNOWN
 from popscale.kernels.likelihood import Doubles, Floats
 from popscale.kernels.linkage import Indices
 from popscale.kernels.simd import LANES
@@ -14,6 +16,7 @@ from popscale.kernels.tracts import CERTAIN, ancestry_pairs, best_pairs, haploty
 from popscale.local.haplotypes import People
 from popscale.local.layout import Chunk
 from popscale.local.similarity import are_related
+from popscale.variables import MISSING
 
 # Jumps between donors for each cM, and at the least for each window.
 _JUMPS_PER_CM, _LEAST_JUMP = 20, 0.02
@@ -89,6 +92,13 @@ def _evidence(chunk: Chunk, targets: People, columns: Indices, people: People, d
     return evidence
 
 
+def _out_of_reach(chunk: Chunk, targets: People) -> NDArray[np.bool_]:
+    """`[core cells, haplotypes]`: where a person has no allele near enough to tell an ancestry by."""
+    seen = np.pad((targets.windows[:, KNOWN, ::2] > 0).cumsum(axis=0, dtype=np.int32), ((1, 0), (0, 0)))
+    first, stop = (np.searchsorted(chunk.window_cm, chunk.cell_cm[chunk.inner] + way) for way in (-REACH_CM, REACH_CM))
+    return (seen[first] == seen[stop]).repeat(2, axis=1)
+
+
 class Batch(NamedTuple):
     """What is known of some people before their chains are run."""
 
@@ -129,6 +139,9 @@ class Batch(NamedTuple):
         margins = haplotype_margins(pairs)
         calls = best_pairs(np.ascontiguousarray(pairs), targets.diploid)
         margins[:, :, 2 * np.flatnonzero(~targets.diploid) + 1] = 0
+        if (unknown := _out_of_reach(chunk, targets)).any():
+            margins *= ~unknown[:, None]
+            calls[unknown.T] = MISSING
         firsts = np.flatnonzero(np.diff(chunk.cell_groups[chunk.inner], prepend=-1))
         means = (
             np.add.reduceat(margins, firsts) / np.diff(firsts, append=len(margins)).astype(np.float32)[:, None, None]

@@ -38,6 +38,7 @@ _MOST_SITES, _MARGIN_CM, _MARGIN_SITES = 8000, 1.0, (150, 800)
 # People are phased with those of their batch alone, which keeps the time linear and the memory bounded.
 _MOST_PEOPLE, _MOST_HELPERS = 2048, 100
 _BYTES_PER_TASK_CALL = 80
+_FEW_MISSING = 0.02
 
 
 def _stretches(genome: Genome) -> Iterator[Stretch]:
@@ -46,13 +47,17 @@ def _stretches(genome: Genome) -> Iterator[Stretch]:
         first, cm = contig.variants.start, genome.cm[contig.variants]
         count = 1 if len(cm) < _MOST_SITES / 4 else 2 * -(-len(cm) // (2 * _MOST_SITES))
         for start, stop in pairwise(np.linspace(0, len(cm), count + 1).astype(int).tolist()):
-            before, after = np.abs(
-                np.searchsorted(cm, (cm[start] - _MARGIN_CM, cm[stop - 1] + _MARGIN_CM)) - (start, stop)
-            ).clip(*_MARGIN_SITES)
-            yield Stretch(
-                slice(first + max(0, start - before), first + min(len(cm), stop + after)),
-                slice(first + start, first + stop),
-            )
+            reach = np.searchsorted(cm, (cm[start] - _MARGIN_CM, cm[stop - 1] + _MARGIN_CM))
+            before, after = np.abs(reach - (start, stop)).clip(*_MARGIN_SITES)
+            sites = slice(first + max(0, start - before), first + min(len(cm), stop + after))
+            yield Stretch(sites, core=slice(first + start, first + stop))
+
+
+class Helpers(NamedTuple):
+    """More people at the same variants, who are copied from but not returned."""
+
+    calls: da.Array
+    phased: da.Array
 
 
 class _Part(NamedTuple):
@@ -62,19 +67,23 @@ class _Part(NamedTuple):
 
 def _impute(cm: Doubles, seed: int, part: _Part, names: list[str], *chunks: Any) -> Phased:
     given = {name: np.vstack(list(map(np.hstack, nested))) for name, nested in zip(names, chunks, strict=True)}
-    corner = (part.stretch.sites.start, part.samples.start)
-    everywhere = np.ones(len(cm), bool)
-    calls = as_pairs(given["calls"], everywhere, *corner)
-    phased = given["phased"]
-    likelihoods = given.get("likelihoods")
-    count = calls.shape[1]
-    if "helpers" in given:
-        helpers = as_pairs(given["helpers"], everywhere, *corner)
-        calls = np.hstack([calls, helpers])
-        phased = np.hstack([phased, np.zeros(helpers.shape[:2], bool)])
+    corner, everywhere = (part.stretch.sites.start, part.samples.start), np.ones(len(cm), bool)
+    calls, phased = as_pairs(given["calls"], everywhere, *corner), given["phased"]
+    likelihoods, own = given.get("likelihoods"), slice(calls.shape[1])
+    if "helper_calls" in given:
+        helpers = as_pairs(given["helper_calls"], everywhere, *corner)
+        # A helper who is whole keeps their own phase, which is worth a few wrong alleles.
+        helpers = np.where((helpers < 0).mean(axis=(0, 2), keepdims=True) < _FEW_MISSING, helpers.clip(0), helpers)
+        calls, phased = np.hstack([calls, helpers]), np.hstack([phased, given["helper_phases"]])
         likelihoods = None if likelihoods is None else np.hstack([likelihoods, certain_likelihoods(helpers)])
     found = impute(cm, [seed, *corner], calls, phased, likelihoods)
-    return Phased(found.alleles[:count], found.probabilities[:, :count], found.jumps * count / calls.shape[1])
+    return Phased(found.alleles[own], found.probabilities[:, own], found.jumps, found.seen[own])
+
+
+def _chunks_of(array: da.Array) -> List:
+    """As a task's argument, by row and column."""
+    rows, columns, *rest = map(range, array.numblocks)
+    return List(*(List(*(TaskRef((array.name, row, *at)) for at in product(columns, *rest))) for row in rows))
 
 
 def _digest(*chunks: NDArray[Any]) -> str:
@@ -90,27 +99,10 @@ class Phaser:
     def _run(self, arrays: dict[str, da.Array], genome: Genome, parts: Sequence[_Part]) -> list[Phased]:
         name, tasks, sources = f"phase-{uuid.uuid4().hex}", {}, []
         for index, part in enumerate(parts):
-            cut = [
-                array[part.stretch.sites, slice(None) if key == "helpers" else part.samples]
-                for key, array in arrays.items()
-            ]
-            chunks = [
-                List(
-                    *(
-                        List(
-                            *(
-                                TaskRef((each.name, row, column, *(0,) * (each.ndim - 2)))
-                                for column in range(each.numblocks[1])
-                            )
-                        )
-                        for row in range(each.numblocks[0])
-                    )
-                )
-                for each in cut
-            ]
-            tasks[name, index] = Task(
-                (name, index), partial(_impute, genome.cm[part.stretch.sites], self.seed, part, list(arrays)), *chunks
-            )
+            sites = part.stretch.sites
+            cut = [array[sites, slice(None) if "helper" in key else part.samples] for key, array in arrays.items()]
+            work = partial(_impute, genome.cm[sites], self.seed, part, list(arrays))
+            tasks[name, index] = Task((name, index), work, *map(_chunks_of, cut))
             sources += cut
         graph = dict(da.optimize(HighLevelGraph.from_collections(name, tasks, sources), list(tasks)))
         return self.executor.run(graph, list(tasks), {})
@@ -122,8 +114,7 @@ class Phaser:
             keys += add_tasks(graph, dict.fromkeys(np.ndindex(*array.numblocks[:2]), _digest), array)
         return tokenize(self.seed, genome.cm, genome.contigs, self.executor.run(graph, keys, {}))
 
-    def joined(self, ds: xr.Dataset, genome: Genome, helpers: da.Array | None = None) -> Joined:
-        """`helpers` are more people's calls at the same variants, which are copied from but not returned."""
+    def joined(self, ds: xr.Dataset, genome: Genome, helpers: Helpers | None = None) -> Joined:
         samples = ds.sizes["samples"]
         if samples < 2 and helpers is None:
             raise InputError("One sample cannot be phased alone. Give it together with others of its population.")
@@ -131,7 +122,8 @@ class Phaser:
         if "call_likelihood" in ds:
             arrays["likelihoods"] = as_lazy(ds.call_likelihood)
         if helpers is not None and samples < 2 * _MOST_HELPERS:
-            arrays["helpers"] = helpers[:, :: -(-helpers.shape[1] // _MOST_HELPERS)]
+            step = -(-helpers.calls.shape[1] // _MOST_HELPERS)
+            arrays |= {"helper_calls": helpers.calls[:, ::step], "helper_phases": helpers.phased[:, ::step]}
         arrays = {name: array.rechunk({2: -1}) if array.ndim > 2 else array for name, array in arrays.items()}
         batches = slices(np.diff(np.linspace(0, samples, -(-samples // _MOST_PEOPLE) + 1).astype(int)).tolist())
         parts = [_Part(*each) for each in product(_stretches(genome), batches)]
@@ -143,7 +135,7 @@ class Phaser:
                 joined.add(*part, phased)
         return joined
 
-    def calls(self, ds: xr.Dataset, genome: Genome, helpers: da.Array | None = None) -> xr.Dataset:
+    def calls(self, ds: xr.Dataset, genome: Genome, helpers: Helpers | None = None) -> xr.Dataset:
         return self.joined(ds, genome, helpers).calls(genome)
 
 

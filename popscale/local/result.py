@@ -72,7 +72,6 @@ def describe(
     panel: Panel,
     k: int,
     paintings: Iterable[tuple[Job, Painting]],
-    called: NDArray[np.bool_],
     folder: Path | None,
 ) -> xr.Dataset:
     samples, sample_of = ds.sizes["samples"], np.argsort(panel.columns)
@@ -86,11 +85,9 @@ def describe(
         lengths[layout.contigs[job.chunk.contig].index, people] += painting.lengths
         runs.append(painting.runs.copy())
         runs[-1][:, 0] = 2 * people[painting.runs[:, 0] // 2] + painting.runs[:, 0] % 2
-    stored[:, ~called], lengths[:, ~called] = 0, 0
 
     cell_starts = _cell_starts(genome, layout)
     tracts = _tracts(layout, cell_starts, np.concatenate(runs))
-    tracts["tract_ancestry"][~called[tracts["tract_sample"]]] = variables.MISSING
     starts = cell_starts[np.flatnonzero(np.diff(layout.cell_groups, prepend=-1))]
     ends = np.array([contig.variants.stop for contig in layout.contigs])
     stops = np.minimum(np.append(starts[1:], ends[-1]), ends[np.searchsorted(ends, starts, side="right")])

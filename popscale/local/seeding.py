@@ -25,7 +25,9 @@ MOST_PEOPLE = 128
 _FEWEST_HAPLOTYPES = 6
 _STEP_CM, _REACH_CM, _VARIANCE_FLOOR = 0.5, 4.0, 0.02
 # A component is an ancestry's if this share of its eigenvalue is there in the next stretch too, beyond doubt.
-_STRETCH_STEPS, _MOST_COMPONENTS, _PERSISTENCE, _CERTAINTY, _MOST_STRETCHES = 6, 8, 0.1, 3.5, 200
+# Later components need more, since some of the earlier ones leaks into them.
+_PERSISTENCE, _CERTAINTY = (0.05, 0.07, *[0.1] * 6), 3.5
+_STRETCH_STEPS, _MOST_STRETCHES, _MOST_COMPONENTS = 6, 200, len(_PERSISTENCE)
 # Labels are linked if every other order of them fits worse by so many standard errors.
 _LINKED = 3.0
 
@@ -146,16 +148,13 @@ def seed(
     if (~anchors.any(axis=0)).sum() < 2 or (len(contigs) == 1 and earlier is None):
         return Seeds(np.concatenate(paintings), True)
     named = anchors.any(axis=0).sum()
-    free = [each[:, anchors.any(axis=0).sum() :] for each in paintings]
+    free = [each[:, named:] for each in paintings]
     clear = _link(free, earlier)
     if not clear.all():
         log.warning(
-            "People's proportions are too alike to link the ancestries of %s to the rest. "
-            "Each contig has labels of its "
-            "own, and there are no genome-wide totals. References, even two for each ancestry, would link them",
+            "People's proportions are too alike to link the ancestries of %s to the rest. Each contig has labels of "
+            "its own, and there are no genome-wide totals. References, even two for each ancestry, would link them",
             some(np.array(names)[~clear]),
         )
-    return Seeds(
-        np.concatenate([np.hstack([each[:, :named], rest]) for each, rest in zip(paintings, free, strict=True)]),
-        bool(clear.all()),
-    )
+    linked = [np.hstack([each[:, :named], rest]) for each, rest in zip(paintings, free, strict=True)]
+    return Seeds(np.concatenate(linked), bool(clear.all()))

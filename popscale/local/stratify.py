@@ -22,7 +22,9 @@ from popscale.paths import Location
 log = logging.getLogger(__name__)
 
 _REFINEMENTS = 3
-_FOLDS, _LEAST_SNPS, _MOST_PEOPLE, _COLUMNS = 4, 200, 400, 40
+_FOLDS, _MOST_PEOPLE, _COLUMNS = 4, 400, 40
+# In less, LD reaches from one fold into the next.
+_LEAST_SNPS, _LEAST_CM = 200, 2
 # A component is real if the folds that did not shape it show this share of it, by so many standard errors.
 _PERSISTENCE, _CERTAINTY = 0.25, 5.0
 # Rare alleles are the youngest, and so say most about close populations.
@@ -117,23 +119,29 @@ def stratify(
     ) as executor:
         cohort = load_cohort(ds.drop_dims("cnvs", errors="ignore"), executor)
         people = int(cohort.called.sum())
+        # Separate contigs are as good as a cM apart.
+        length = genome.length(genome.contigs) + len(genome.contigs) - 1
         if k is not None:
             require_between("-k", k, 1, min(people, MOST_LOCAL_ANCESTRIES))
-        elif cohort.calls.loci < _LEAST_SNPS:
+        elif cohort.calls.loci < _LEAST_SNPS or length < _LEAST_CM:
             raise InputError(
-                f"{cohort.calls.loci} SNPs cannot show how many populations there are. "
-                f"Give {_LEAST_SNPS} or more, or -k."
+                f"{cohort.calls.loci} SNPs over {length:.2g} cM cannot show how many populations there are. "
+                f"Give {_LEAST_SNPS} or more over {_LEAST_CM} cM, or -k."
             )
         chosen = np.sort(rng.permutation(np.flatnonzero(cohort.called))[:_MOST_PEOPLE])
         raw = _similarities(cohort, _folds(genome.cm[cohort.used["variant"]]), chosen)
 
     similarities = capped(raw, chosen)
     similarities -= similarities.mean(axis=2, keepdims=True)
-    count, total = k or _count(similarities[:, chosen]), similarities.sum(axis=0)
+    total = similarities.sum(axis=0)
+    for count in [k] if k else range(_count(similarities[:, chosen]), 0, -1):
+        values, vectors = leading(total[chosen] - total[chosen].mean(axis=0), max(2, count - 1))
+        points = total @ vectors / np.sqrt(values.clip(1e-9), dtype=float)
+        members = clusters(points[chosen, : max(1, count - 1)], count, rng)
+        chances = _memberships(raw.sum(axis=0), chosen, members, count)
+        if np.bincount(chances[cohort.called].argmax(axis=1), minlength=count).min() >= SMALLEST_GROUP:
+            break
     log.info("Populations: %d", count)
-    values, vectors = leading(total[chosen] - total[chosen].mean(axis=0), max(2, count - 1))
-    points = total @ vectors / np.sqrt(values.clip(1e-9), dtype=float)
-    chances = _memberships(raw.sum(axis=0), chosen, clusters(points[chosen, : max(1, count - 1)], count, rng), count)
     chances[~cohort.called] = np.nan
     found = variables.dataset(
         ancestry_id=np.array([f"P{number + 1}" for number in range(count)], object),

@@ -1,5 +1,7 @@
 """What all figures share."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -35,19 +37,9 @@ def small_axes(across: str, up: str) -> tuple[Figure, Axes]:
     return figure, plain(axes)
 
 
-def add_legend(
-    figure: Figure, handles: list[object], names: list[str], columns: int, place: str = "upper right"
-) -> None:
+def add_legend(figure: Figure, handles: list[Any], names: list[str], columns: int, place: Any = "upper right") -> None:
     """Users' names stay text, whatever dollar signs or leading underscores they have."""
-    legend = figure.legend(
-        handles,
-        [" "] * len(names),
-        loc=place,
-        ncols=columns,
-        frameon=False,
-        fontsize=9,
-        handlelength=1,
-        columnspacing=1.2,
-    )  # type: ignore[call-overload]
+    style: dict[str, Any] = {"frameon": False, "fontsize": 9, "handlelength": 1, "columnspacing": 1.2, "markerscale": 2}
+    legend = figure.legend(handles, [" "] * len(names), loc=place, ncols=columns, **style)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name[:LONGEST_LABEL], parse_math=False)

@@ -33,9 +33,8 @@ def _along(result: xr.Dataset, variants: NDArray[np.int64], height: float, up: s
     edges = np.flatnonzero(np.diff(contigs, prepend=-1, append=-1))
     if len(edges) == 2:
         ticks = np.linspace(0, _COLUMNS - 1, 7).astype(int)[:-1]
-        axes.set_xticks(
-            ticks, [f"{position / 1e6:.1f}" for position in result.variant_position.values[variants[ticks]]]
-        )
+        megabases = result.variant_position.values[variants[ticks]] / 1e6
+        axes.set_xticks(ticks, [f"{each:.{1 if np.ptp(megabases) > 2 else 3}f}" for each in megabases])
         axes.set_xlabel(f"Mb on {result.contig_id.values[contigs[0]][:LONGEST_LABEL]}", parse_math=False)
     else:
         wide = np.diff(edges) >= _COLUMNS / 2 / _MOST_NAMED

@@ -45,48 +45,34 @@ def _groups(result: xr.Dataset) -> tuple[NDArray[np.intp], list[str]]:
     if 1 < len(names) <= _MOST_GROUPS:
         return groups, names
     if "sample_ancestry" in result:
-        return np.nan_to_num(result.sample_ancestry.values).argmax(axis=1), [
-            f"Mainly {name}" for name in result.ancestry_id.values
-        ]
+        names = [f"Mainly {name}" for name in result.ancestry_id.values]
+        return np.nan_to_num(result.sample_ancestry.values).argmax(axis=1), names
     return 0 * groups, ["Samples"]
 
 
 def pca_plot(result: xr.Dataset) -> Figure:
     """The leading principal components of up to 5,000 samples. After quality control, of SNPs, CNVs and both."""
-    kinds = {title: result[name].values for name, title in _COMPONENTS.items() if name in result}
-    panels = (
-        [(title, scores, 0) for title, scores in kinds.items()]
-        if len(kinds) > 1
-        else [("", result.sample_component.values, first) for first in (0, 2)]
-    )
+    panels = [(title, result[name].values, 0) for name, title in _COMPONENTS.items() if name in result]
+    if len(panels) == 1:
+        panels = [("", result.sample_component.values, first) for first in (0, 2)]
     panels = [
-        (title, scores, first) for title, scores, first in panels if np.isfinite(scores[:, first + 1 : first + 2]).any()
+        (title, scores, first) for title, scores, first in panels if np.isfinite(scores[:, first + 1 :][:, :1]).any()
     ]
-    (groups, names), figure = _groups(result), Figure(figsize=(WIDTH, 3.4))
+    groups, names = _groups(result)
     shown = np.arange(0, len(groups), -(-len(groups) // _MOST_POINTS))
-    colours = ancestry_colours(8)
-    handles = []
+    size = 3.5 if len(shown) < 1500 else 2
+    style: dict[str, Any] = {"markersize": size, "markeredgewidth": 0, "alpha": 0.8, "rasterized": len(shown) > 300}
+
+    figure = Figure(figsize=(WIDTH, 3.4))
     figure.subplots_adjust(left=0.06, right=0.86 - 0.1 * (len(names) > 16), bottom=0.1, top=0.92, wspace=0.15)
-    for axes, (title, scores, first) in zip(
-        figure.subplots(1, max(1, len(panels)), squeeze=False)[0], panels, strict=False
-    ):
-        plain(axes).set(xlabel=f"PC {first + 1}", ylabel=f"PC {first + 2}", xticks=(), yticks=(), title=title)
-        style: dict[str, Any] = {
-            "markersize": 3.5 if len(shown) < 1500 else 2,
-            "markeredgewidth": 0,
-            "alpha": 0.8,
-            "rasterized": len(shown) > 300,
-        }
-        handles = [
-            axes.plot(
-                *scores[shown[groups[shown] == group], first : first + 2].T,
-                _MARKERS[group // 8 % 4],
-                color=colours[group % 8],
-                **style,
-            )[0]
-            for group in range(len(names))
-        ]
-    add_legend(figure, list(handles), names[: len(handles)], -(-len(names) // 16))
+    for place, (title, scores, first) in enumerate(panels, 1):
+        axes = plain(figure.add_subplot(1, len(panels), place, xticks=(), yticks=(), title=title))
+        axes.set(xlabel=f"PC {first + 1}", ylabel=f"PC {first + 2}")
+        for group, colour in enumerate(ancestry_colours(len(names))):
+            points = scores[shown[groups[shown] == group], first : first + 2]
+            axes.plot(*points.T, _MARKERS[group // 8 % 4], color=colour, **style)
+    if panels:
+        add_legend(figure, list(figure.axes[0].lines), names, -(-len(names) // 16))
     return figure
 
 

@@ -3,19 +3,24 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 from upath import UPath
 
 from popscale import variables
 from popscale.defaults import EXPORTS
 from popscale.engine.executor import here
-from popscale.errors import InputError, OptionError
+from popscale.errors import InputError, OptionError, some
+from popscale.io.lazy import as_lazy, given_phase
 from popscale.io.models import open_result, open_results
 from popscale.io.read import stem_of
 from popscale.io.staging import staged
 from popscale.io.tables import as_text, fixed_point, write_bytes
 from popscale.io.vcf_writer import write_vcf
 from popscale.paths import Location, checked_prefix, locate
+from popscale.report.gallery import as_results
 from popscale.results import rfmix
+
+_JUDGED_VARIANTS = 2000
 
 
 def write_pong(results: dict[int, xr.Dataset], folder: UPath, stem: str) -> None:
@@ -23,21 +28,33 @@ def write_pong(results: dict[int, xr.Dataset], folder: UPath, stem: str) -> None
     lines = []
     for k, result in results.items():
         variables.require(result, "sample_ancestry", source="The result")
-        runs = (
-            result.sample_ancestry.values[None]
-            if "chain" in result.dims
-            else result.get("run_sample_ancestry", result.sample_ancestry.expand_dims("runs")).values
-        )
-        for run, q in enumerate(runs, 1):
-            write_bytes(
-                folder / (name := "_".join(f"{stem}.K{k}.run{run}.Q".split())),
-                fixed_point(np.nan_to_num(q, nan=1 / k), " "),
-            )
+        has_runs = "run_sample_ancestry" in result and "chain" not in result.dims
+        for run, q in enumerate(result.run_sample_ancestry.values if has_runs else [result.sample_ancestry.values], 1):
+            name = "_".join(f"{stem}.K{k}.run{run}.Q".split())
+            write_bytes(folder / name, fixed_point(np.nan_to_num(q, nan=1 / k), " "))
             lines.append(f"K{k}run{run}\t{k}\t{name}\n")
     write_bytes(folder / "pong_filemap.txt", ["".join(lines).encode()])
     if "sample_label" in result:
         labels = (as_text("_".join(label.split())) or "unlabelled" for label in result.sample_label.values)
         write_bytes(folder / "pong_ind2pop.txt", ["".join(f"{label}\n" for label in labels).encode()])
+
+
+def _keys(ds: xr.Dataset) -> dict[str, pd.MultiIndex]:
+    """What tells each sample and each variant from the others, even from its repeats."""
+    sites = ds.contig_id.values[ds.variant_contig.values], ds.variant_position.values, *ds.variant_allele.values.T[:2]
+    tables = {"samples": pd.DataFrame({"id": ds.sample_id.values}), "variants": pd.DataFrame(dict(enumerate(sites)))}
+    return {
+        dim: pd.MultiIndex.from_frame(table.assign(copy=table.groupby(list(table)).cumcount()))
+        for dim, table in tables.items()
+    }
+
+
+def _unphased(genotypes: xr.Dataset) -> NDArray[np.bool_]:
+    """Whose heterozygotes are mostly not phased, among the first variants."""
+    head = genotypes.isel(variants=slice(_JUDGED_VARIANTS))
+    calls = as_lazy(head.call_genotype)
+    heterozygous = (calls[..., 0] != calls[..., -1]) & (calls.min(axis=2) >= 0)
+    return (2 * (heterozygous & ~given_phase(head)).sum(axis=0) > heterozygous.sum(axis=0) + 10).compute()
 
 
 def _with_genotypes(result: xr.Dataset, genotypes: xr.Dataset | None) -> xr.Dataset:
@@ -46,31 +63,19 @@ def _with_genotypes(result: xr.Dataset, genotypes: xr.Dataset | None) -> xr.Data
         if "call_genotype" in result:
             return result
         raise OptionError("A result holds no genotypes. Give the files that were painted too, after its folder.")
-    if result.attrs.get("rephased") and not (genotypes.attrs.get("inputs") or [""])[0].endswith(".phased.vcf.gz"):
-        raise InputError("This run phased its input, and the ancestries follow that phase. Give its .phased.vcf.gz.")
-
-    def keys(ds: xr.Dataset) -> dict[str, pd.MultiIndex]:
-        sites = (
-            ds.contig_id.values[ds.variant_contig.values],
-            ds.variant_position.values,
-            *ds.variant_allele.values.T[:2],
-        )
-        tables = {
-            "samples": pd.DataFrame({"id": ds.sample_id.values}),
-            "variants": pd.DataFrame(dict(enumerate(sites))),
-        }
-        return {
-            dim: pd.MultiIndex.from_frame(table.assign(copy=table.groupby(list(table)).cumcount()))
-            for dim, table in tables.items()
-        }
-
-    ours, theirs = keys(result), keys(genotypes)
+    ours, theirs = _keys(result), _keys(genotypes)
     for dim in ours:
         if ((places := theirs[dim].get_indexer(ours[dim])) < 0).any():
             raise InputError(
                 f"The genotypes lack {(places < 0).sum():,} of the result's {dim}. Give the files that were painted."
             )
         genotypes = genotypes if ours[dim].equals(theirs[dim]) else genotypes.isel({dim: places})
+    if (unphased := _unphased(genotypes)).any():
+        wanted = "its .phased.vcf.gz, since the run phased its input" if result.attrs.get("rephased") else "those"
+        raise InputError(
+            f"These samples are not phased: {some(result.sample_id.values[unphased])}. "
+            f"The ancestries follow the haplotypes that were painted. Give {wanted}."
+        )
     return result.assign(genotypes[[name for name in ("call_genotype", "call_genotype_phased") if name in genotypes]])
 
 
@@ -101,11 +106,8 @@ def export(
     with staged(locate(output), replace=True) as folder, here():
         match format:
             case "pong":
-                write_pong(
-                    {ds.sizes["ancestries"]: ds} if isinstance(result, xr.Dataset) else open_results(result),
-                    folder,
-                    stem,
-                )
+                results = as_results(result) if isinstance(result, xr.Dataset) else open_results(result)
+                write_pong(results, folder, stem)
             case "msp":
                 rfmix.write_msp(ds, folder)
             case "fb":
@@ -116,6 +118,6 @@ def export(
             case "flare":
                 rfmix.write_flare(_with_genotypes(ds, genotypes), folder, stem)
             case "corrected":
-                rfmix.write_corrected(_with_genotypes(ds, genotypes), folder / f"{stem}.corrected.anc.vcf.gz")
+                rfmix.write_corrected(_with_genotypes(ds, genotypes), folder / f"{stem}.corrected.vcf.gz")
             case "vcf":
                 write_vcf(_with_genotypes(ds, genotypes), folder / f"{stem}.matching.vcf.gz", {})

@@ -17,6 +17,8 @@ from popscale.io.tables import as_text, digits, fixed_point, write_bytes, write_
 from popscale.io.tracts import Runs, as_runs, lazy_values, tract_runs, values_at
 from popscale.io.vcf_writer import Field, write_vcf
 
+_MSP_COLUMNS = "#chm\tspos\tepos\tsgpos\tegpos\tn snps"
+
 
 def _names(result: xr.Dataset) -> list[str]:
     """Readers split these headers at spaces, commas, colons and equals signs."""
@@ -46,32 +48,22 @@ def _batches(count: int, width: int) -> Iterator[slice]:
 def _msp_lines(result: xr.Dataset, contig: int, runs: Runs) -> Iterator[bytes]:
     """A row for each stretch of the grid in which no haplotype changes."""
     ids, name = result.sample_id.values, as_text(result.contig_id.values[contig])
-    yield _line(
-        "#Subpopulation order/codes: " + "\t".join(f"{each}={code}" for code, each in enumerate(_names(result)))
-    )
-    yield _line(
-        "#chm",
-        "spos",
-        "epos",
-        "sgpos",
-        "egpos",
-        "n snps",
-        *(as_text(f"{each}.{copy}") for each in ids for copy in (0, 1)),
-    )
-    starts, end = np.unique(runs[:, 0]), runs[:, 1].max()
-    positions, cm = (result[each].values[np.append(starts, end - 1)] for each in ("variant_position", "variant_cm"))
+    codes = "\t".join(f"{each}={code}" for code, each in enumerate(_names(result)))
+    yield _line(f"#Subpopulation order/codes: {codes}")
+    yield _line(_MSP_COLUMNS, *(as_text(f"{each}.{copy}") for each in ids for copy in (0, 1)))
+    first, last = np.flatnonzero(result.variant_contig.values == contig)[[0, -1]]
+    edges = np.union1d(runs[:, :2], (first, last + 1))
+    positions, cm = (result[each].values[edges.clip(max=last)] for each in ("variant_position", "variant_cm"))
     positions[-1] += 1
-    places = np.column_stack([positions[:-1], positions[1:], cm[:-1], cm[1:], np.diff(starts, append=end)])
-    for rows in _batches(len(starts), 2 * len(ids)):
-        calls = values_at(runs, starts[rows], slice(0, len(ids)))
-        # The layout has no mark for an absent copy or sample.
+    places = np.column_stack([positions[:-1], positions[1:], cm[:-1], cm[1:], np.diff(edges)])
+    for rows in _batches(len(places), 2 * len(ids)):
+        calls = values_at(runs, edges[:-1][rows], slice(0, len(ids)))
+        # The layout has no mark for an absent copy or sample, whose alleles are absent too.
         cells = digits(np.where(calls == variables.PADDING, calls[..., :1], calls).clip(0).reshape(len(calls), -1))
-        for place, line in zip(places[rows], np.insert(cells, 0, ord("\t"), axis=2), strict=True):
-            yield (
-                (name + "\t{:.0f}\t{:.0f}\t{:.4f}\t{:.4f}\t{:.0f}".format(*place)).encode()
-                + line.tobytes().replace(b"\0", b"")
-                + b"\n"
-            )
+        lines = np.insert(cells, 0, ord("\t"), axis=2)
+        for place, line, painted in zip(places[rows], lines, calls.max(axis=(1, 2)) >= 0, strict=True):
+            head = name + "\t{:.0f}\t{:.0f}\t{:.4f}\t{:.4f}\t{:.0f}".format(*place)
+            yield head.encode() + (line.tobytes().replace(b"\0", b"") if painted else b"\t-1" * len(line)) + b"\n"
 
 
 def msp_calls(result: xr.Dataset) -> int:
