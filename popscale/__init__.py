@@ -4,6 +4,7 @@
 >>> popscale.fit(ds, k=3).sample_ancestry
 """
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -67,7 +68,14 @@ __all__ = ["InputError", "OptionError", "PopscaleError", "ResourceError", "__ver
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'popscale' has no attribute {name!r}")
-    return getattr(import_module(f"popscale.{_HOMES[name]}"), name)
+    # The libraries' objects never die, and searching them for garbage as they load takes a fifth of a small run.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return getattr(import_module(f"popscale.{_HOMES[name]}"), name)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def __dir__() -> list[str]:
