@@ -44,9 +44,8 @@ def _hessians(sums: Floats, k: int) -> Floats:
 
 
 def _newton_with_errors(sums: Sums, own: Floats) -> Sums:
-    return newton_step(sums[0], own, True)[0], simplex_errors(
-        np.ascontiguousarray(_hessians(from_tiles(sums[0], len(own)), own.shape[1]))
-    )
+    hessians = np.ascontiguousarray(_hessians(from_tiles(sums[0], len(own)), own.shape[1]))
+    return newton_step(sums[0], own, True)[0], simplex_errors(hessians)
 
 
 def _product(by_sample: bool, block: Block, own: Floats, other: Floats) -> Sums:
@@ -56,6 +55,13 @@ def _product(by_sample: bool, block: Block, own: Floats, other: Floats) -> Sums:
 
 def _untile(sums: Sums, own: Floats) -> Sums:
     return from_tiles(sums[0], len(own)), *sums[1:]
+
+
+def _allele_counts(block: Block, own: Floats, other: Floats) -> Sums:
+    def count(words: Words) -> Sums:
+        return (count_genotypes(words)[: len(own)] @ np.array([[2.0, 0], [2, 1], [2, 2]]),)
+
+    return block.total(count)
 
 
 def _single_trials(block: Block, own: Floats, other: Floats) -> Sums:
@@ -91,17 +97,14 @@ def _filtered_term(filters: Sequence[Filter], term: Term, block: Block, own: Flo
     return term(_filtered(filters, block), own, other)
 
 
-def _counts(by_sample: bool, block: Block, own: Floats, other: Floats) -> Sums:
-    """Each call counts once, however many alleles it has."""
-    if by_sample:
-        coding, design = np.tile(np.array([1, 1, 1, 0.5], np.float32), (len(other), 1)), other
-        return (
-            np.sum(
-                [from_tiles(call_product(words, True, coding, design), len(own)) for words in block.layers.values()],
-                axis=0,
-            ).astype(np.int64),
-        )
+def _locus_counts(block: Block, own: Floats, other: Floats) -> Sums:
     return (np.sum([count_genotypes(words)[: len(own)] for words in block.layers.values()], axis=0),)
+
+
+def _sample_counts(block: Block, own: Floats, other: Floats) -> Sums:
+    coding = np.tile(np.array([1, 1, 1, 0.5], np.float32), (len(other), 1))
+    layers = [from_tiles(call_product(words, True, coding, other), len(own)) for words in block.layers.values()]
+    return (np.sum(layers, axis=0, dtype=np.int64)[:, 0],)
 
 
 def _floats(values: NDArray[Any]) -> Floats:
@@ -210,9 +213,8 @@ class Calls(Passes):
     def of_samples(self, kept: NDArray[np.bool_]) -> "Calls":
         """The same blocks, with the other samples' calls taken as missing."""
         view = copy.copy(self)
-        view._filters += (
-            partial(_of_samples, np.packbits(np.pad(kept, (0, -len(kept) % TILE)), bitorder="little").view(np.uint64)),
-        )
+        flags = np.packbits(np.pad(kept, (0, -len(kept) % TILE)), bitorder="little").view(np.uint64)
+        view._filters += (partial(_of_samples, flags),)
         return view
 
     def of_everyone(self) -> "Calls":
@@ -237,20 +239,30 @@ class Calls(Passes):
 
     def map_lines(self, jobs: Sequence[Lines]) -> list[Any]:
         """A call of one allele reads as a homozygote."""
-        tiles = [np.arange(-(-self.samples // TILE)) if job.tiles is None else job.tiles for job in jobs]
-        work = (
-            partial(_with_lines, self._filters, job._replace(tiles=each)) for job, each in zip(jobs, tiles, strict=True)
-        )
-        return self._matrix.map_parts(
-            [(job.rows, TILE * each, function) for job, each, function in zip(jobs, tiles, work, strict=True)]
-        )
+        parts = []
+        for job in jobs:
+            tiles = np.arange(-(-self.samples // TILE)) if job.tiles is None else job.tiles
+            parts.append((job.rows, TILE * tiles, partial(_with_lines, self._filters, job._replace(tiles=tiles))))
+        return self._matrix.map_parts(parts)
 
-    def counts(self, axis: int, rows: NDArray[np.bool_] | None = None) -> NDArray[np.int64]:
-        """For each locus, its REF, heterozygous and ALT calls. For each sample, its calls among some `rows`."""
-        own, other = (np.empty((count, 0)) for count in (self.loci, self.samples))
-        return self._sweep(
-            axis, partial(_counts, axis == SAMPLES), *((own, other) if rows is None else (other, rows[:, None]))
-        )[0]
+    def _by_locus(self, term: Term) -> NDArray[Any]:
+        return self._sweep(LOCI, term, np.empty((self.loci, 0)), np.empty((self.samples, 0)))[0]
+
+    def genotype_counts(self) -> NDArray[np.int64]:
+        """Each locus's REF, heterozygous and ALT calls. A call counts once, however many alleles it has."""
+        return self._by_locus(_locus_counts)
+
+    def allele_counts(self) -> Doubles:
+        """Each locus's called alleles, and how many of them are ALT."""
+        return self._by_locus(_allele_counts)
+
+    def single_trials(self) -> NDArray[np.int64]:
+        """How many of each locus's calls have one allele."""
+        return self._by_locus(_single_trials)
+
+    def call_counts(self, rows: NDArray[np.bool_]) -> NDArray[np.int64]:
+        """Each sample's calls among some rows."""
+        return self._sweep(SAMPLES, _sample_counts, np.empty((self.samples, 0)), rows[:, None])[0]
 
     def newton(self, axis: int, own: Floats, other: Floats, pinned: NDArray[np.bool_] | None = None) -> Step:
         """A Newton step for every locus's frequencies or every sample's proportions, the others held fixed.
@@ -275,13 +287,7 @@ class Calls(Passes):
         `coding` has the numbers for a REF, a heterozygous and an ALT call, for each locus or for all.
         """
         codes = np.hstack([np.broadcast_to(coding, (self.loci, 3)), self.prior[:, None]], dtype=np.float32)
-        own, other = (
-            (codes, design)
-            if axis == LOCI
-            else (np.empty((self.samples, 0)), np.hstack([codes, design], dtype=np.float32))
-        )
-        return self._sweep(axis, partial(_product, axis == SAMPLES), own, other, _untile)[0]
-
-    def single_trials(self) -> NDArray[np.int64]:
-        """How many of each locus's calls have one allele."""
-        return self._sweep(LOCI, _single_trials, np.empty((self.loci, 0)), np.empty((self.samples, 0)))[0]
+        if axis == LOCI:
+            return self._sweep(LOCI, partial(_product, False), codes, design, _untile)[0]
+        other = np.hstack([codes, design], dtype=np.float32)
+        return self._sweep(SAMPLES, partial(_product, True), np.empty((self.samples, 0)), other, _untile)[0]

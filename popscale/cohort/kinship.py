@@ -67,7 +67,7 @@ def relatives(cohort: Cohort, samples: Indices, allowed: NDArray[np.bool_] | boo
     return Relatives(both[sound], kinship[sound])
 
 
-def redundant(pairs: Indices, calls: NDArray[np.floating]) -> NDArray[np.bool_]:
+def redundant(pairs: Indices, calls: NDArray[np.int64]) -> NDArray[np.bool_]:
     """Who to set aside so that no pair is left: keep those with the fewest relatives first, then the most calls."""
     ends = np.vstack([pairs, pairs[:, ::-1]])
     ends, degrees = ends[np.argsort(ends[:, 0])], np.bincount(ends[:, 0], minlength=len(calls))

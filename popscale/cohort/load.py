@@ -129,9 +129,12 @@ def _loci(
 def _frequencies(calls: Calls) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """From likelihoods, by expectation-maximisation."""
     everyone = np.ones((calls.samples, 1))
-    trials = calls.product(LOCI, (2, 2, 2), everyone)[:, 0].round()
+    if calls.uncertain:
+        trials = calls.product(LOCI, (2, 2, 2), everyone)[:, 0].round()
+    else:
+        trials, alt = calls.allele_counts().T.astype(np.float32, order="C")
     for _ in range(_FREQUENCY_ROUNDS if calls.uncertain else 1):
-        alt = calls.product(LOCI, (0, 1, 2), everyone)[:, 0]
+        alt = calls.product(LOCI, (0, 1, 2), everyone)[:, 0] if calls.uncertain else alt
         frequency = np.divide(alt, trials, out=np.full_like(alt, 0.5), where=trials > 0).clip(0, 1)
         calls.prior = frequency.clip(_RAREST, 1 - _RAREST)
     return trials, frequency

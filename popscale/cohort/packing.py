@@ -18,7 +18,7 @@ from popscale.engine.grid import Sums
 from popscale.engine.matrix import Piece
 from popscale.errors import InputError
 from popscale.io.lazy import add_tasks, slices
-from popscale.kernels.calls import TILE, Words, pack_calls
+from popscale.kernels.calls import TILE, Words, pack_calls, place_lines
 from popscale.kernels.uncertain import pack_likelihoods
 from popscale.variables import PADDING
 
@@ -91,9 +91,8 @@ def _pack(
 ) -> _Packed:
     if calls.dtype.kind == "f":
         likelihoods = np.require(calls if used.all() else calls[used], np.float32, ("C", "W"))
-        return _Packed(
-            first_locus, first_sample // TILE, {TWO_TRIALS: pack_likelihoods(likelihoods, first_sample % TILE)}
-        )
+        lines = pack_likelihoods(likelihoods, first_sample % TILE)
+        return _Packed(first_locus, first_sample // TILE, {TWO_TRIALS: lines})
     calls = as_pairs(calls, used, first_variant, first_sample)
     if haploid_sexes.any():
         haploid = (haploid_sexes[used, None] >> sexes & 1 == 1) & (calls[..., 0] == calls[..., 1])
@@ -120,18 +119,13 @@ def rows_of(rows: NDArray[np.int64], first_locus: int, blocks: Iterable[Block]) 
     """Some rows of blocks that lie side by side, as a piece of another matrix."""
     row = sorted(blocks, key=lambda block: block.first_tile)
     tile, line = np.divmod(rows - row[0].first_locus, TILE)
-    layers = {}
-    for weight, like in {weight: words for block in row for weight, words in block.layers.items()}.items():
-        empty = [
-            np.zeros((len(rows), next(iter(block.layers.values())).shape[1], like.shape[2]), like.dtype)
-            for block in row
-        ]
-        layers[weight] = np.hstack(
-            [
-                block.layers[weight][tile, :, :, line] if weight in block.layers else none
-                for block, none in zip(row, empty, strict=True)
-            ]
-        )
+    stop = row[-1].first_tile + next(iter(row[-1].layers.values())).shape[1]
+    layers: dict[float, Words] = {}
+    for block in row:
+        for weight, words in block.layers.items():
+            if weight not in layers:
+                layers[weight] = np.zeros((len(rows), stop - row[0].first_tile, words.shape[2]), words.dtype)
+            layers[weight][:, block.first_tile - row[0].first_tile :][:, : words.shape[1]] = words[tile, :, :, line]
     return _Packed(first_locus, row[0].first_tile, layers)
 
 
@@ -145,17 +139,15 @@ def overlap(first: int, count: int, wanted: range) -> tuple[slice, slice]:
 def assemble(pieces: Sequence[_Packed], loci: slice, samples: slice) -> Block:
     rows = range(loci.start, loci.stop)
     tiles = range(samples.start // TILE, -(-samples.stop // TILE))
+    shape = -(-len(rows) // TILE), len(tiles)
     layers: dict[float, Words] = {}
-    for weight in (TWO_TRIALS, ONE_TRIAL):
-        like = next(
-            (piece.layers[weight] for piece in pieces if weight in piece.layers), np.empty((0, 0, 2), np.uint64)
-        )
-        lines = np.zeros((-(-len(rows) // TILE) * TILE, len(tiles), like.shape[2]), like.dtype)
-        for piece in pieces:
-            if (words := piece.layers.get(weight)) is not None:
-                from_rows, to_rows = overlap(piece.first_locus, len(words), rows)
-                from_columns, to_columns = overlap(piece.first_tile, words.shape[1], tiles)
-                lines[to_rows, to_columns] |= words[from_rows, from_columns]
-        if lines.any() or (weight == ONE_TRIAL and not layers):
-            layers[weight] = np.ascontiguousarray(lines.reshape(-1, TILE, *lines.shape[1:]).transpose(0, 2, 3, 1))
-    return Block(rows.start, tiles.start, layers)
+    for piece in pieces:
+        from_rows, to_rows = overlap(piece.first_locus, max(map(len, piece.layers.values()), default=0), rows)
+        for weight, lines in piece.layers.items():
+            from_columns, to_columns = overlap(piece.first_tile, lines.shape[1], tiles)
+            if weight not in layers:
+                layers[weight] = np.zeros((*shape, lines.shape[2], TILE), lines.dtype)
+            part = np.require(lines[from_rows, from_columns], requirements=("C", "W"))
+            place_lines(part, layers[weight], to_rows.start, to_columns.start)
+    filled = {weight: layers[weight] for weight in sorted(layers, reverse=True) if layers[weight].max()}
+    return Block(rows.start, tiles.start, filled or {ONE_TRIAL: np.zeros((*shape, 2, TILE), np.uint64)})

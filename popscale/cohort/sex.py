@@ -48,9 +48,8 @@ def _lacking(seen: Numbers, expected: Numbers) -> Numbers:
 
 def _heterozygotes(calls: Calls, axis: int, frequency: Numbers, design: Numbers) -> tuple[Numbers, Numbers]:
     """Those seen, and those due under Hardy-Weinberg proportions, times `design`."""
-    return calls.product(axis, (0, 1, 0), design), calls.product(
-        axis, (2 * frequency * (1 - frequency))[:, None], design
-    )
+    due = 2 * frequency * (1 - frequency)
+    return calls.product(axis, (0, 1, 0), design), calls.product(axis, due[:, None], design)
 
 
 def _expected(seen: Numbers, due: Numbers, all_seen: Numbers, all_due: Numbers) -> Numbers:

@@ -117,7 +117,7 @@ def _from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 
-def _column(values: Sequence[Any] | NDArray[Any]) -> list[str]:
+def as_cells(values: Sequence[Any] | NDArray[Any]) -> list[str]:
     array = np.asarray(values)
     if array.dtype.kind == "f":
         cells = b"".join(fixed_point(np.nan_to_num(array)[:, None], "\n")).decode().split()
@@ -134,7 +134,7 @@ def write_table(path: UPath, columns: Mapping[str, Any] | Sequence[tuple[str, An
         yield ("\t".join(map(as_text, names)) + "\n").encode()
         step = max(1, _NUMBERS_PER_BATCH // len(names))
         for first in range(0, len(values[0]), step):
-            rows = zip(*(_column(column[first : first + step]) for column in values), strict=True)
+            rows = zip(*(as_cells(column[first : first + step]) for column in values), strict=True)
             yield "\n".join([*map("\t".join, rows), ""]).encode()
 
     write_bytes(path, batches())

@@ -41,6 +41,16 @@ def pack_calls(calls: NDArray[np.int8], first_bit: int) -> tuple[Words, Words]:
 
 
 @kernel
+def place_lines(lines: Words, words: Words, first_locus: int, first_tile: int) -> None:
+    """Add `[loci, sample tiles, planes]` to a block."""
+    for locus in range(len(lines)):
+        locus_tile, row = divmod(first_locus + locus, TILE)
+        for tile in range(lines.shape[1]):
+            for plane in range(lines.shape[2]):
+                words[locus_tile, first_tile + tile, plane, row] |= lines[locus, tile, plane]
+
+
+@kernel
 def count_genotypes(words: Words) -> NDArray[np.int64]:
     """`[loci, 3]` counts of REF, heterozygous and ALT calls."""
     counts = np.zeros((len(words), 3, TILE), np.int64)

@@ -9,7 +9,6 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from popscale.cohort.calls import LOCI, SAMPLES
 from popscale.cohort.kinship import CLOSE, Relatives, redundant, relatives
 from popscale.cohort.load import Cohort
 from popscale.cohort.pruning import Pairs, keys_of, linked_pairs, neighbours, survivors
@@ -55,7 +54,7 @@ class Sieve:
         )
         self.is_snp = np.arange(self.cohort.calls.loci) < self.cohort.snps
         self.relatives = Relatives(np.empty((0, 2), int), np.empty(0, np.float32))
-        self._sample_calls = np.zeros(self.cohort.calls.samples)
+        self._sample_calls = np.zeros(self.cohort.calls.samples, np.int64)
 
     def _drop(self, step: str, rows: NDArray[Any]) -> None:
         chosen = np.zeros(len(self.row_steps), bool)
@@ -86,7 +85,7 @@ class Sieve:
     def missing_samples(self) -> None:
         """By their SNPs, if there are any. In sparse data, only those with far fewer calls than the rest fail."""
         judged = self.is_snp if self.is_snp.any() else ~self.is_snp
-        self._sample_calls = self.cohort.calls.counts(SAMPLES, judged).sum(axis=1)
+        self._sample_calls = self.cohort.calls.call_counts(judged)
         missing, limit = 1 - self._sample_calls / judged.sum(), self.options.max_sample_missing
         if limit is None:
             limit = (
@@ -99,7 +98,7 @@ class Sieve:
         self._set_aside("missing", failing)
 
     def missing_loci(self) -> None:
-        self._counts = self.cohort.calls.counts(LOCI)
+        self._counts = self.cohort.calls.genotype_counts()
         missing = 1 - self._counts.sum(axis=1) / (self.sample_steps == 0).sum()
         for kind in (self.is_snp, ~self.is_snp):
             if kind.any():
@@ -125,7 +124,7 @@ class Sieve:
             self.relatives = relatives(self.cohort, samples, self.row_steps == 0)
         if len(self.relatives.pairs):
             self._set_aside("relative", redundant(self.relatives.pairs, self._sample_calls))
-            self._counts = self.cohort.calls.counts(LOCI)
+            self._counts = self.cohort.calls.genotype_counts()
 
     def frequencies(self) -> None:
         minor = self.cohort.minor_frequency

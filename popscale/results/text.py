@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from popscale.io.selection import site_names
-from popscale.io.tables import as_text, fixed_point, write_bytes, write_table
+from popscale.io.tables import as_cells, fixed_point, write_bytes, write_table
 from popscale.io.vcf_writer import alt_alleles
 
 
@@ -61,6 +61,14 @@ def write_frequencies(result: xr.Dataset, folder: UPath, stem: str) -> None:
         _write_matrix(folder / f"{stem}.{result.sizes['ancestries']}.C", result.cnv_ancestry_frequency.values, 0.5)
 
 
+def _kept_variants(result: xr.Dataset) -> NDArray[np.object_]:
+    """By their ids or, where those are absent or repeated, by their places and alleles."""
+    kept = result.variant_qc_step.values == 0
+    names = result.variant_id.values if "variant_id" in result else np.full(len(kept), ".", object)
+    unclear = pd.Index(names, dtype=object).duplicated(keep=False) | (names == ".")
+    return (np.where(unclear, site_names(result), names) if unclear.any() else names)[kept]
+
+
 def write_qc(result: xr.Dataset, folder: UPath, stem: str) -> None:
     """Each sample's outcome, the relatives, and the lists that `--keep` and `--extract` take."""
     ids, steps = result.sample_id.values, result.sample_qc_step.values
@@ -71,21 +79,8 @@ def write_qc(result: xr.Dataset, folder: UPath, stem: str) -> None:
     first, second = ids[result.pair_sample.values.T]
     write_table(folder / f"{stem}.relatives.tsv", {"ID1": first, "ID2": second, "Kinship": result.pair_kinship.values})
 
-    loci = []
-    if "variant_qc_step" in result:
-        kept = result[["contig_id", *(name for name in result if str(name).startswith("variant_"))]].isel(
-            variants=result.variant_qc_step.values == 0
-        )
-        names = pd.Index(
-            result.variant_id.values if "variant_id" in result else np.full(result.sizes["variants"], "."), dtype=object
-        )
-        unclear = (names.duplicated(keep=False) | (names == "."))[result.variant_qc_step.values == 0]
-        loci.append(
-            np.where(unclear, site_names(kept), names[result.variant_qc_step.values == 0])
-            if unclear.any()
-            else kept.variant_id.values
-        )
+    loci = [_kept_variants(result)] if "variant_qc_step" in result else []
     if "cnv_qc_step" in result and "cnv_id" in result:
         loci.append(result.cnv_id.values[result.cnv_qc_step.values == 0])
     for extension, listed in (("keep", ids[steps == 0]), ("extract", np.concatenate(loci))):
-        write_bytes(folder / f"{stem}.{extension}.txt", ["".join(f"{as_text(name)}\n" for name in listed).encode()])
+        write_bytes(folder / f"{stem}.{extension}.txt", ["\n".join([*as_cells(listed), ""]).encode()])
