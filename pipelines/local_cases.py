@@ -40,13 +40,9 @@ class Case(NamedTuple):
         """References come with their labels, and the admixed with their truth."""
         labels, truth = self.folder / f"{name}.tsv", self.folder / f"{name}.truth.npz"
         ds = popscale.read(self.folder / f"{name}.vcf.gz", labels=labels if labels.exists() else None).compute()
-        return (
-            ds.assign(
-                true_call_ancestry=(ds.call_genotype.dims, np.load(truth)["ancestry"].reshape(ds.call_genotype.shape))
-            )
-            if truth.exists()
-            else ds
-        )
+        if truth.exists():
+            ds["true_call_ancestry"] = ds.call_genotype.dims, np.load(truth)["ancestry"].reshape(ds.call_genotype.shape)
+        return ds
 
     def paint(self, ds: xr.Dataset, references: int, **options: Any) -> xr.Dataset:
         return popscale.local_ancestry(ds, reference=self.read(f"ref{references}"), map=self.map, **options)

@@ -47,19 +47,8 @@ def peer_error(ds: xr.Dataset, peer: Path, scratch: Path, threads: int) -> float
 
 def scenarios(options: Any) -> None:
     frequencies, ratios = hapmap_frequencies(options.data), []
-    header(
-        "Q from Dirichlet",
-        "Data",
-        "AB Q",
-        "RMSE Q",
-        "AB F",
-        "RMSE F",
-        "Covered",
-        "Converged",
-        "Seconds",
-        "Floor",
-        "Peer",
-    )
+    measures = "AB Q", "RMSE Q", "AB F", "RMSE F", "Covered", "Converged", "Seconds"
+    header("Q from Dirichlet", "Data", *measures, "Floor", "Peer")
     for number, mixture in enumerate(SCENARIOS):
         cohorts = [simulate(frequencies, mixture, 100 * each + number) for each in range(options.replicates)]
         stems = (options.scratch / f"scenario{number}-{each}" for each in range(options.replicates))

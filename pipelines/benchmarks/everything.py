@@ -15,6 +15,7 @@ from pipelines.local_cases import unphased
 
 #: Samples and SNPs for the global methods, and people and Mb for the local ones.
 SIZES = {"small": (150, 7_000, 30, 6), "large": (6_000, 30_000, 300, 25)}
+_PLINK_QC = "--mind 0.1 --geno 0.05 --maf 0.05 --indep-pairwise 50 1 0.2 --make-king-table --king-table-filter 0.088"
 
 
 class Task(NamedTuple):
@@ -34,35 +35,9 @@ def tasks(folder: Path, options: Any, samples: int, variants: int, people: int, 
     if not loose.exists():
         popscale.write(unphased(admixed), loose)
     read, threads, new, prefix = f"read('{bed}')", options.threads, folder / "new", bed.with_suffix("")
-    known = ("--reference", files.references, "--panel", files.panel)
-    short = ("--burn-in", 4, "--draws", 8, "--thin", 1)
-    recomb = (
-        "-p",
-        files.references,
-        "-q",
-        files.query,
-        "-a",
-        files.panel,
-        "-g",
-        files.folder / "hapmap.txt",
-        "-o",
-        f"{folder}/",
-    )
-    filters = (
-        "--mind",
-        0.1,
-        "--geno",
-        0.05,
-        "--maf",
-        0.05,
-        "--indep-pairwise",
-        50,
-        1,
-        0.2,
-        "--make-king-table",
-        "--king-table-filter",
-        0.088,
-    )
+    known = "--reference", files.references, "--panel", files.panel
+    short = "--burn-in", 4, "--draws", 8, "--thin", 1
+    recomb = "-p", files.references, "-q", files.query, "-a", files.panel, "-g", files.folder / "hapmap.txt"
     return {
         "simulate": Task(
             ("--samples", samples, "--variants", variants),
@@ -72,7 +47,7 @@ def tasks(folder: Path, options: Any, samples: int, variants: int, people: int, 
         "qc": Task(
             (bed,),
             f"qc({read})",
-            (shutil.which("plink2"), "--bfile", prefix, *filters, "--threads", threads, "--out", new),
+            (shutil.which("plink2"), "--bfile", prefix, *_PLINK_QC.split(), "--threads", threads, "--out", new),
         ),
         "fit": Task(
             (bed, "-k", 6), f"fit({read}, k=6)", (options.fastmixture, "-b", prefix, "-k", 6, "-t", threads, "-o", new)
@@ -83,7 +58,7 @@ def tasks(folder: Path, options: Any, samples: int, variants: int, people: int, 
         "local": Task(
             (files.query, *known),
             f"local_ancestry(read('{files.query}'), reference='{files.references}', panel='{files.panel}')",
-            (options.recomb_mix, *recomb, "-t", threads),
+            (options.recomb_mix, *recomb, "-o", f"{folder}/", "-t", threads),
         ),
         "export": Task(
             (folder / "local/ours", files.query, "-f", "flare"),

@@ -126,15 +126,8 @@ def as_phased(options: Any) -> None:
             files = Files(
                 options.scratch / f"{name}-{size}-{cohort}", ds := case.read(cohort), case.read(f"ref{size}"), case.map
             )
-            row(
-                name,
-                size,
-                cohort,
-                *(
-                    f"{100 * (tool(options)[1] != ds.true_call_ancestry.values).mean():.1f}"
-                    for tool in (files.popscale, files.flare)
-                ),
-            )
+            calls = (tool(options)[1] for tool in (files.popscale, files.flare))
+            row(name, size, cohort, *(f"{100 * (each != ds.true_call_ancestry.values).mean():.1f}" for each in calls))
 
 
 def _peak_megabytes() -> float:

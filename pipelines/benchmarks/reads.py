@@ -75,19 +75,8 @@ def phasing(options: Any) -> None:
         path = options.scratch / f"unphased{count}.vcf.gz"
         if not path.exists():
             popscale.write(unphased(ds), path)
-        ours = measure(
-            POPSCALE,
-            "phase",
-            path,
-            "--map",
-            genetic_map,
-            "--prefix",
-            "ours",
-            "-t",
-            options.threads,
-            "-o",
-            options.scratch / "phased",
-        )
+        results = "--prefix", "ours", "-o", options.scratch / "phased"
+        ours = measure(POPSCALE, "phase", path, "--map", genetic_map, "-t", options.threads, *results)
         theirs, output = beagle(path, genetic_map, options.threads)
         errors = (
             phase_errors(popscale.read(each).call_genotype.values, ds.call_genotype.values)[1]

@@ -67,19 +67,8 @@ def projection(options: Any) -> None:
     shutil.copy(bed.with_suffix(".bim"), model / "theirs.bim")
     measure(POPSCALE, "project", bed, "--region", "1", "--model", model, "-o", stem)
     ours = measure(POPSCALE, "project", bed, "--model", model, "-t", options.threads, "-o", stem)
-    peer = measure(
-        options.fastmixture,
-        "-b",
-        bed.with_suffix(""),
-        "-k",
-        5,
-        "--projection",
-        theirs,
-        "-t",
-        options.threads,
-        "-o",
-        stem,
-    )
+    inputs = "-b", bed.with_suffix(""), "-k", 5, "--projection", theirs
+    peer = measure(options.fastmixture, *inputs, "-t", options.threads, "-o", stem)
     gap = np.abs(np.loadtxt(stem / "new.5.Q") - np.loadtxt(next(options.scratch.glob("projected.K5*.Q")))).max()
     header("Ours, s", "Peer, s", "Ratio", "Ours, MB", "Peer, MB", "Largest gap in Q")
     row(

@@ -40,11 +40,8 @@ def families(ds: xr.Dataset, cohort: Cohort, q: Doubles, names: NDArray[np.objec
 
 def _spread_over_groups(ds: xr.Dataset, called: NDArray[np.bool_]) -> Indices:
     order = np.random.default_rng(0).permutation(np.flatnonzero(called))
-    turns = (
-        pd.Series(order)
-        .groupby(ds.sample_label.values[order] if "sample_label" in ds else np.zeros(len(order)))
-        .cumcount()
-    )
+    groups = ds.sample_label.values[order] if "sample_label" in ds else np.zeros(len(order))
+    turns = pd.Series(order).groupby(groups).cumcount()
     return np.sort(order[np.argsort(turns.to_numpy(), kind="stable")[:_CHECKED_SAMPLES]])
 
 
@@ -61,12 +58,8 @@ def residuals(ds: xr.Dataset, cohort: Cohort, q: Doubles, f: Floats) -> xr.Datas
         return xr.Dataset()
     parts = np.split(rows, range(_SNPS_PER_TASK, len(rows), _SNPS_PER_TASK))
     own = q[samples]
-    seen = np.sum(
-        cohort.calls.map_lines(
-            [Lines(part, partial(_residual_products, samples, own.astype(np.float32), f[part])) for part in parts]
-        ),
-        axis=0,
-    )
+    jobs = [Lines(part, partial(_residual_products, samples, own.astype(np.float32), f[part])) for part in parts]
+    seen = np.sum(cohort.calls.map_lines(jobs), axis=0)
 
     everyone, f64 = q[cohort.called], f[rows].astype(float)
     variances = 2 * (q @ f64.mean(axis=0) - ((q @ (f64.T @ f64 / len(rows))) * q).sum(axis=1))

@@ -96,12 +96,8 @@ class Job:
     def _checked(self, search: Search, result: xr.Dataset) -> xr.Dataset:
         cohort, q = search.cohort, result.sample_ancestry.values
         is_family = checks.families(self.ds, cohort, q, result.ancestry_id.values)
-        return result.assign(
-            {
-                **checks.residuals(self.ds, cohort, q, _rows(cohort, result)),
-                **variables.dataset(ancestry_is_family=is_family),
-            }
-        )
+        residuals = checks.residuals(self.ds, cohort, q, _rows(cohort, result))
+        return result.assign(residuals).assign(variables.dataset(ancestry_is_family=is_family))
 
     def for_each_k(
         self,
@@ -155,11 +151,8 @@ class Job:
             name: str(chosen) if np.isscalar(chosen) else ",".join(map(str, chosen))
             for name, chosen in self.contigs.items()
         }
-        record = (
-            vars(settings)
-            | contigs
-            | {"supervised": bool(names), "qc": options and recorded(options), "likelihoods": cohort.calls.uncertain}
-        )
+        used = {"supervised": bool(names), "qc": options and recorded(options), "likelihoods": cohort.calls.uncertain}
+        record = vars(settings) | contigs | used
         shared = variables.carried_over(ds, self.merge, analysis, record).assign(findings)
         shared = shared.assign_attrs(left_out_contigs=cohort.left_out, recommended_k=recommended)
         return shared.assign(results[ks[0]]) if str(k).strip().isdecimal() else as_tree(shared, results)

@@ -104,7 +104,7 @@ def _locus_counts(block: Block, own: Floats, other: Floats) -> Sums:
 def _sample_counts(block: Block, own: Floats, other: Floats) -> Sums:
     coding = np.tile(np.array([1, 1, 1, 0.5], np.float32), (len(other), 1))
     layers = [from_tiles(call_product(words, True, coding, other), len(own)) for words in block.layers.values()]
-    return (np.sum(layers, axis=0, dtype=np.int64)[:, 0],)
+    return (np.hstack(layers).sum(axis=1, dtype=np.int64),)
 
 
 def _floats(values: NDArray[Any]) -> Floats:

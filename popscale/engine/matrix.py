@@ -141,11 +141,9 @@ class BlockMatrix:
             keys.append(_add(graph, (name, index), partial(_with_blocks, function, rows, columns), *patches))
             near[keys[-1]] = patches[-1]
         # Patches come cheaply to any worker if they are small, and then an even load matters more.
-        return (
-            self._executor.run_spread(graph, keys)
-            if self._nbytes < 16 * SMALL_MATRIX
-            else self._executor.run(graph, keys, near)
-        )
+        if self._nbytes < 16 * SMALL_MATRIX:
+            return self._executor.run_spread(graph, keys)
+        return self._executor.run(graph, keys, near)
 
     def of_rows(
         self, rows: NDArray[Any], extract: Callable[[NDArray[Any], int, Iterator[Any]], Any], assemble: Assemble
@@ -158,11 +156,8 @@ class BlockMatrix:
                 extent = self._grid.extents[ROWS][block]
                 if len(mine := rows[part := slice(*np.searchsorted(rows, (extent.start, extent.stop)).tolist())]):
                     work = partial(_with_blocks, partial(extract, mine, part.start), {block}, set(span))
-                    pieces.append(
-                        Piece(
-                            _add(graph, (name, block, span.start), work, patch), part, self._grid.extent(COLUMNS, span)
-                        )
-                    )
+                    key = _add(graph, (name, block, span.start), work, patch)
+                    pieces.append(Piece(key, part, self._grid.extent(COLUMNS, span)))
         shape = len(rows), self.shape[COLUMNS]
         return BlockMatrix(
             self._executor, shape, self._nbytes * len(rows) // self.shape[ROWS], graph, pieces, assemble, beside=True

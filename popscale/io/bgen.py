@@ -133,11 +133,9 @@ class Bgen:
         )
         if size > 10 + self.samples * _MOST_BYTES_EACH:
             raise ValueError
-        return (
-            bytes(Zstd().decode(block, bytearray(size)))
-            if self.compression == 2
-            else zlib.decompress(block, bufsize=max(size, 1))
-        )
+        if self.compression == 2:
+            return bytes(Zstd().decode(block, bytearray(size)))
+        return zlib.decompress(block, bufsize=max(size, 1))
 
     def _fill(self, site: Site, content: bytes, calls: NDArray[np.int8]) -> bool:
         """Returns whether the record is phased."""

@@ -15,6 +15,8 @@ from popscale.io.lazy import as_lazy, encoded_rows, given_phase
 from popscale.io.tables import digits, write_bytes
 from popscale.version import __version__
 
+_COLUMNS = "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT"
+
 
 class Field(NamedTuple):
     """A FORMAT field of whole numbers, `[variants, samples, values]`."""
@@ -75,20 +77,7 @@ def _parts(ds: xr.Dataset, fields: Mapping[str, Field], notes: Sequence[str]) ->
         *("##fileformat=VCFv4.2", f"##source=popscale-{__version__}", *notes),
         *(f"##contig=<ID={name}>" for name in ds.contig_id.values),
         *('##FORMAT=<ID={},Number={},Type={},Description="{}">'.format(name, *rest) for name, rest in formats.items()),
-        "\t".join(
-            [
-                "#CHROM",
-                "POS",
-                "ID",
-                "REF",
-                "ALT",
-                "QUAL",
-                "FILTER",
-                "INFO",
-                "FORMAT",
-                *(" ".join(name.split()) for name in ds.sample_id.values),
-            ]
-        ),
+        "\t".join([_COLUMNS, *(" ".join(name.split()) for name in ds.sample_id.values)]),
     ]
     yield bgzf.compress("\n".join([*header, ""]).encode())
     calls = as_lazy(ds.call_genotype)

@@ -159,13 +159,8 @@ def local_ancestry(
     with open_executor(resources, reserved) as executor:
         haplotypes, phased = load(ds, genome, layout, people, known, executor, resources, seed)
         settings = {"seed": seed, "k": k, "chunk_cm": chunk_cm, "model": earlier is not None}
-        job = (
-            settings,
-            people.labels,
-            layout.cm,
-            layout.contig_cells,
-            earlier and (earlier.generations.values, earlier.sample_ancestry.values),
-        )
+        inherited = earlier and (earlier.generations.values, earlier.sample_ancestry.values)
+        job = settings, people.labels, layout.cm, layout.contig_cells, inherited
         checkpoints = Checkpoints(resources.folder, lambda: tokenize(job) + haplotypes.digest(), executor.width)
         with checkpoints.saving_at_exit():
             start, linked = _start(ds, haplotypes, layout, people, k, earlier, seed)
@@ -186,10 +181,6 @@ def local_ancestry(
         switch_error_rate=learned.switch_errors,
         variant_ancestry_frequency=frequencies,
     )
-    kept = variables.carried_over(
-        ds,
-        merge,
-        "local",
-        settings | {"references": people.references, "maps": ", ".join(map_names(map)), "rate": rate},
-    ).assign({**painted, **estimates, **phased})
+    record = settings | {"references": people.references, "maps": ", ".join(map_names(map)), "rate": rate}
+    kept = variables.carried_over(ds, merge, "local", record).assign({**painted, **estimates, **phased})
     return kept.drop_vars([] if linked else "sample_ancestry").assign_attrs(labels_linked=linked, rephased=bool(phased))

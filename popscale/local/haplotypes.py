@@ -138,14 +138,8 @@ class Haplotypes:
                 rows = slice(first, first := first + int(source.used[sites].sum()))
                 for column, samples in enumerate(slices(calls.chunks[1]) if rows.stop > rows.start else ()):
                     columns = source.columns[samples]
-                    pack = partial(
-                        _pack,
-                        source.used[sites],
-                        source.swapped[sites],
-                        rows.start,
-                        columns,
-                        (sites.start, samples.start),
-                    )
+                    corner = sites.start, samples.start
+                    pack = partial(_pack, source.used[sites], source.swapped[sites], rows.start, columns, corner)
                     work[row, column] = pack, rows, columns
             keys = add_tasks(
                 graph, {place: each[0] for place, each in work.items()}, calls, source.phased.rechunk(calls.chunks[:2])

@@ -48,12 +48,8 @@ def from_model(ds: xr.Dataset, model: xr.Dataset, rng: np.random.Generator) -> R
         return _none(ds)._replace(names=names)
     shared, labels = rows >= 0, np.arange(len(names)).repeat(_DRAWN_PEOPLE)
     f = np.ascontiguousarray(known.variant_ancestry_frequency.values[rows[shared]], np.float32)
-    calls = draw_calls(
-        f,
-        rng.integers(2**64, size=len(f), dtype=np.uint64),
-        np.eye(len(names), dtype=np.float32)[:, labels].copy(),
-        0.0,
-    )
+    streams = rng.integers(2**64, size=len(f), dtype=np.uint64)
+    calls = draw_calls(f, streams, np.eye(len(names), dtype=np.float32)[:, labels].copy(), 0.0)
     drawn = variables.dataset(call_genotype=calls, call_genotype_phased=np.ones(calls.shape[:2], bool))
     return _none(ds)._replace(names=names, outside=drawn, outside_labels=labels, shared=shared, swapped=swapped[shared])
 

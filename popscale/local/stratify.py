@@ -47,12 +47,8 @@ def _similarities(cohort: Cohort, folds: Indices, chosen: Indices) -> Floats:
     with progress.step("Comparing people", "parts", -(-len(chosen) // _COLUMNS)) as advance:
         for some in np.split(chosen, range(_COLUMNS, len(chosen), _COLUMNS)):
             genotypes = calls.product(LOCI, coding, np.arange(calls.samples)[:, None] == some)
-            parts.append(
-                [
-                    calls.product(SAMPLES, coding, genotypes * (weights * (folds == fold))[:, None])
-                    for fold in range(_FOLDS)
-                ]
-            )
+            designs = (genotypes * (weights * (folds == fold))[:, None] for fold in range(_FOLDS))
+            parts.append([calls.product(SAMPLES, coding, design) for design in designs])
             advance("")
     return np.concatenate(parts, axis=2)
 

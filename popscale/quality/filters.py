@@ -88,11 +88,8 @@ class Sieve:
         self._sample_calls = self.cohort.calls.call_counts(judged)
         missing, limit = 1 - self._sample_calls / judged.sum(), self.options.max_sample_missing
         if limit is None:
-            limit = (
-                _SAMPLE_MISSING
-                if np.quantile(missing, 0.75) <= _SAMPLE_MISSING / 2
-                else 1 - _SPARSE_SAMPLE * (1 - np.median(missing))
-            )
+            is_sparse = np.quantile(missing, 0.75) > _SAMPLE_MISSING / 2
+            limit = 1 - _SPARSE_SAMPLE * (1 - np.median(missing)) if is_sparse else _SAMPLE_MISSING
         failing, enough = missing > limit + 1e-9, np.ceil(100 * missing.max()) / 100
         self.protect_groups(failing, f"which miss over {limit:.0%} of their calls. Give --max-sample-missing {enough}")
         self._set_aside("missing", failing)
@@ -102,11 +99,8 @@ class Sieve:
         missing = 1 - self._counts.sum(axis=1) / (self.sample_steps == 0).sum()
         for kind in (self.is_snp, ~self.is_snp):
             if kind.any():
-                limit = (
-                    max(_LOCUS_MISSING, np.median(missing[kind]))
-                    if self.options.max_missing is None
-                    else self.options.max_missing
-                )
+                asked = self.options.max_missing
+                limit = max(_LOCUS_MISSING, np.median(missing[kind])) if asked is None else asked
                 self._drop("missing", kind & (missing > limit + 1e-9))
 
     def close_relatives(self) -> None:
@@ -131,23 +125,18 @@ class Sieve:
         self._drop("frequency", self.is_snp & (minor < self.options.min_maf - 1e-9))
         self._drop("invariant", ~self.is_snp & (minor == 0))
         # The test is of diploid calls, which a locus with any haploid ones does not separate.
-        rows = np.flatnonzero(
-            (self.row_steps == 0) & self.is_snp & (2 * self._counts.sum(axis=1) == self.cohort.trials)
-        )
-        self._drop(
-            "Hardy-Weinberg",
-            rows[hardy_weinberg(self._counts[rows], self.options.hwe_test == "excess") < self.options.hwe],
-        )
+        diploid = 2 * self._counts.sum(axis=1) == self.cohort.trials
+        rows = np.flatnonzero((self.row_steps == 0) & self.is_snp & diploid)
+        p_values = hardy_weinberg(self._counts[rows], self.options.hwe_test == "excess")
+        self._drop("Hardy-Weinberg", rows[p_values < self.options.hwe])
 
     def _cnv_spans(self, rows: Indices) -> tuple[Indices, Indices]:
         """The keys of the ends of some CNVs."""
         starts = keys_of(self.cohort, rows)
-        lengths = (
-            (self.ds.cnv_end - self.ds.cnv_start).values[self.cohort.used["cnv"]].clip(0)
-            if "cnv_end" in self.ds
-            else None
-        )
-        return starts, starts + (0 if lengths is None else lengths[rows - self.cohort.snps])
+        if "cnv_end" not in self.ds:
+            return starts, starts
+        lengths = (self.ds.cnv_end - self.ds.cnv_start).values[self.cohort.used["cnv"]].clip(0)
+        return starts, starts + lengths[rows - self.cohort.snps]
 
     def snps_in_cnvs(self) -> None:
         snps = self.kept(snps=True)
@@ -172,14 +161,8 @@ class Sieve:
     def linked_snps(self) -> None:
         if self.options.max_r2 < 1:
             snps = self._placed(snps=True)
-            self._drop(
-                "LD",
-                snps[
-                    ~survivors(
-                        self.cohort, snps, neighbours(self.cohort, snps, self.options.max_r2, *self.options.window)
-                    )
-                ],
-            )
+            pairs = neighbours(self.cohort, snps, self.options.max_r2, *self.options.window)
+            self._drop("LD", snps[~survivors(self.cohort, snps, pairs)])
 
     def _near(self, cnvs: Indices, others: Indices) -> Pairs:
         (starts, ends), keys = self._cnv_spans(cnvs), keys_of(self.cohort, others)
@@ -191,6 +174,5 @@ class Sieve:
             self._drop("LD", cnvs[self._near(cnvs, self._placed(snps=True)).later])
             cnvs = self._placed(snps=False)
             earlier, later = self._near(cnvs, cnvs)
-            self._drop(
-                "LD", cnvs[~survivors(self.cohort, cnvs, Pairs(later[later > earlier], earlier[later > earlier]))]
-            )
+            pairs = Pairs(later[later > earlier], earlier[later > earlier])
+            self._drop("LD", cnvs[~survivors(self.cohort, cnvs, pairs)])

@@ -45,12 +45,8 @@ def _along(result: xr.Dataset, variants: NDArray[np.int64], height: float, up: s
 
 
 def _ancestry_legend(figure: Figure, result: xr.Dataset) -> None:
-    add_legend(
-        figure,
-        [Patch(color=colour) for colour in ancestry_colours(result.sizes["ancestries"])],
-        result.ancestry_id.values.tolist(),
-        16,
-    )
+    patches = [Patch(color=colour) for colour in ancestry_colours(result.sizes["ancestries"])]
+    add_legend(figure, patches, result.ancestry_id.values.tolist(), 16)
 
 
 def _subjects(result: xr.Dataset) -> NDArray[np.int64]:
@@ -72,12 +68,8 @@ def painting_plot(result: xr.Dataset, samples: list[str] | None = None) -> Figur
     rows = np.pad(calls.repeat(2, axis=1), ((0, 0), (0, 1), (0, 0)), constant_values=-1).reshape(-1, _COLUMNS)
     palette = np.array([*map(to_rgb, ancestry_colours(result.sizes["ancestries"])), (1, 1, 1), (1, 1, 1)])
     figure, axes = _along(result, variants, 0.9 + 0.18 * len(chosen), "")
-    axes.imshow(
-        (255 * palette).astype(np.uint8)[rows],
-        aspect="auto",
-        interpolation="none",
-        extent=(0, _COLUMNS, len(chosen), 0),
-    )
+    image = (255 * palette).astype(np.uint8)[rows]
+    axes.imshow(image, aspect="auto", interpolation="none", extent=(0, _COLUMNS, len(chosen), 0))
     axes.set_yticks(np.arange(len(chosen)) + 0.4, [name[:14] for name in ids[chosen]], fontsize=8, parse_math=False)
     _ancestry_legend(figure, result)
     return figure
@@ -87,12 +79,10 @@ def mean_ancestry_plot(result: xr.Dataset) -> Figure:
     """The share of haplotypes with each ancestry along the genome. A peak may be selection, or a poor reference."""
     variants, k, runs = _columns(result)[0], result.sizes["ancestries"], tract_runs(result)
     runs = runs[np.isin(runs[:, 2] // 2, _subjects(result))]
-    counts = np.array(
-        [
-            np.searchsorted(mine[:, 0], variants, "right") - np.searchsorted(np.sort(mine[:, 1]), variants, "right")
-            for mine in (runs[runs[:, 3] == each] for each in range(k))
-        ]
-    )
+    counts = np.empty((k, len(variants)), int)
+    for ancestry in range(k):
+        starts, stops = np.sort(runs[runs[:, 3] == ancestry, :2], axis=0).T
+        counts[ancestry] = np.searchsorted(starts, variants, "right") - np.searchsorted(stops, variants, "right")
     figure, axes = _along(result, variants, 2.4, "Mean ancestry")
     for shares, colour in zip(counts / counts.sum(axis=0).clip(1), ancestry_colours(k), strict=True):
         axes.plot(shares, color=colour, linewidth=1.1)

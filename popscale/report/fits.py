@@ -104,14 +104,8 @@ def residual_plot(result: xr.Dataset) -> Figure:
     groups = groups[result.checked_sample.values]
     # Within a group, those whose residuals agree stand together.
     order = np.lexsort((np.linalg.eigh(values)[1][:, -1], groups))
-    axes = _heat_map(
-        figure := Figure(figsize=(WIDTH / 2, 3)),
-        values[np.ix_(order, order)],
-        "Residual correlation",
-        cmap="RdBu_r",
-        vmin=-0.1,
-        vmax=0.1,
-    )
+    figure = Figure(figsize=(WIDTH / 2, 3))
+    axes = _heat_map(figure, values[np.ix_(order, order)], "Residual correlation", cmap="RdBu_r", vmin=-0.1, vmax=0.1)
     present, firsts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
     axes.set_yticks(
         firsts + sizes / 2 - 0.5,
@@ -125,12 +119,6 @@ def residual_plot(result: xr.Dataset) -> Figure:
 def ld_plot(result: xr.Dataset) -> Figure:
     """Among neighbouring SNPs before pruning: r-squared above the diagonal, and D' below."""
     values = np.triu(result.ld_r2.values, 1) + np.tril(result.ld_d_prime.values, -1)
-    _heat_map(
-        figure := Figure(figsize=(WIDTH / 2, 3)),
-        values,
-        "r\N{SUPERSCRIPT TWO} above, D' below",
-        cmap="Greys",
-        vmin=0,
-        vmax=1,
-    )
+    figure = Figure(figsize=(WIDTH / 2, 3))
+    _heat_map(figure, values, "r\N{SUPERSCRIPT TWO} above, D' below", cmap="Greys", vmin=0, vmax=1)
     return figure

@@ -35,11 +35,10 @@ _OF_ALL = {
 
 
 def as_results(result: xr.Dataset | xr.DataTree) -> dict[int, xr.Dataset]:
-    nodes = (
-        [result.root.to_dataset().assign(node.to_dataset()) for node in result.leaves]
-        if isinstance(result, xr.DataTree)
-        else [result]
-    )
+    if isinstance(result, xr.Dataset):
+        nodes = [result]
+    else:
+        nodes = [result.root.to_dataset().assign(node.to_dataset()) for node in result.leaves]
     return dict(sorted(((node.sizes.get("ancestries", 0), node) for node in nodes), key=lambda item: item[0]))
 
 

@@ -25,6 +25,10 @@ def _names(result: xr.Dataset) -> list[str]:
     return [as_text(re.sub(r'[\s,:=<>"]', "_", name)) for name in result.ancestry_id.values]
 
 
+def _codes(result: xr.Dataset) -> list[str]:
+    return [f"{name}={code}" for code, name in enumerate(_names(result))]
+
+
 def _stems(result: xr.Dataset) -> dict[int, str]:
     """For each painted contig, how its files' names begin. Readers look for `chr` before the first dot."""
     stems: dict[int, str] = {}
@@ -48,8 +52,7 @@ def _batches(count: int, width: int) -> Iterator[slice]:
 def _msp_lines(result: xr.Dataset, contig: int, runs: Runs) -> Iterator[bytes]:
     """A row for each stretch of the grid in which no haplotype changes."""
     ids, name = result.sample_id.values, as_text(result.contig_id.values[contig])
-    codes = "\t".join(f"{each}={code}" for code, each in enumerate(_names(result)))
-    yield _line(f"#Subpopulation order/codes: {codes}")
+    yield b"#Subpopulation order/codes: " + _line(*_codes(result))
     yield _line(_MSP_COLUMNS, *(as_text(f"{each}.{copy}") for each in ids for copy in (0, 1)))
     first, last = np.flatnonzero(result.variant_contig.values == contig)[[0, -1]]
     edges = np.union1d(runs[:, :2], (first, last + 1))
@@ -120,27 +123,15 @@ def write_bed(result: xr.Dataset, path: UPath) -> None:
     contigs = np.append(result.variant_contig.values, -1)
     ends = np.where(contigs[stop] == contigs[start], positions[stop] - 1, positions[stop - 1])
     columns = {"#chrom": result.contig_id.values[contigs[start]], "start": (positions[start] - 1).clip(0), "end": ends}
-    write_table(
-        path,
-        columns
-        | {
-            "ancestry": result.ancestry_id.values[ancestry],
-            "sample_id": result.sample_id.values[sample],
-            "haplotype": copy,
-        },
-    )
+    columns |= {"ancestry": result.ancestry_id.values[ancestry], "sample_id": result.sample_id.values[sample]}
+    write_table(path, columns | {"haplotype": copy})
 
 
 def _ancestry_vcf(result: xr.Dataset, ancestry: da.Array, path: UPath) -> None:
     fields = {
         f"AN{copy + 1}": Field(ancestry[..., copy, None], "1", f"Ancestry of haplotype {copy + 1}") for copy in (0, 1)
     }
-    write_vcf(
-        result,
-        path,
-        fields,
-        ["##ANCESTRY=<" + ",".join(f"{name}={code}" for code, name in enumerate(_names(result))) + ">"],
-    )
+    write_vcf(result, path, fields, [f"##ANCESTRY=<{','.join(_codes(result))}>"])
 
 
 def write_flare(result: xr.Dataset, folder: UPath, stem: str) -> None:

@@ -87,11 +87,7 @@ def _optimum(result: xr.Dataset) -> dict[str, Any]:
 def _fit(k: int, result: xr.Dataset) -> dict[str, Any]:
     shares = None
     if "sample_ancestry" in result:
-        references = (
-            result.sample_is_reference.values
-            if "sample_is_reference" in result
-            else np.zeros(result.sizes["samples"], bool)
-        )
+        references = np.asarray(result.get("sample_is_reference", np.zeros(result.sizes["samples"], bool)))
         shares = np.nanmean(result.sample_ancestry.values[~references | references.all()], axis=0).tolist()
     optimum = _optimum(result) if "log_likelihood" in result else {}
     return {"k": k, "ancestries": result.ancestry_id.values.tolist(), "mean_ancestry": shares, **optimum}

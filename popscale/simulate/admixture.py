@@ -52,12 +52,8 @@ def _mosaics(
     redraws = first | (rng.random(len(first)) < rates[0] / sum(rates))
     ancestries = rng.choice(len(pools), redraws.sum(), p=shares)[redraws.cumsum() - 1]
     sizes = np.array(list(map(len, pools)))
-    return as_runs(
-        starts,
-        stops,
-        owners,
-        np.concatenate(pools)[(sizes.cumsum() - sizes)[ancestries] + rng.integers(sizes[ancestries])],
-    )
+    founders = np.concatenate(pools)[(sizes.cumsum() - sizes)[ancestries] + rng.integers(sizes[ancestries])]
+    return as_runs(starts, stops, owners, founders)
 
 
 def _switches(genome: Genome, samples: int, rate: float, rng: np.random.Generator) -> Runs:
