@@ -157,7 +157,7 @@ def test_correlation_and_kinship_skip_missing_calls(seed):
     words = plain.pack(*plain.allele_counts(calls))
     g = np.where(calls[..., 0] < 0, np.nan, calls.sum(axis=2))
     lines = words.transpose(0, 3, 2, 1).reshape(128, 2, -1)[:100].copy()
-    (r2,) = squared_correlations(lines[:1], lines, np.array([1]), np.array([2]))
+    (r2,) = squared_correlations(lines, np.array([0]), np.arange(100), np.array([1]), np.array([2]))
     assert r2 == pytest.approx(np.corrcoef(g[:2, np.isfinite(g[0] + g[1])])[0, 1] ** 2, abs=1e-6)
     one, two = g[np.isfinite(g[:, 3] + g[:, 70])][:, [3, 70]].T
     expected = 0.5 - ((one - two) ** 2).sum() / (4 * min((one == 1).sum(), (two == 1).sum()))

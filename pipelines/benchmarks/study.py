@@ -32,6 +32,7 @@ def quality(options: Any) -> None:
     filters = "--mind", 0.1, "--geno", 0.05, "--maf", 0.05, "--hwe", 1e-6, "--indep-pairwise", 50, 1, 0.2
     small = simulated(options.scratch / "small.bed", samples=100, variants=1000, k=3)
     measure(*ours, small)
+    bed.read_bytes()  # Or the first tool alone would wait for the disk.
     header("Tool", "SNPs", "Seconds", "Peak MB")
     runs = {
         ("popscale, PLINK's steps", 200_000): (*ours, bed, *same),

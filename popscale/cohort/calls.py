@@ -183,7 +183,7 @@ def _with_lines(filters: Sequence[Filter], job: Lines, blocks: Iterator[Block]) 
             add_lines(
                 calls, distinct[part] - block.first_locus, job.tiles[first:stop] - block.first_tile, lines[part], first
             )
-    return job.work(lines[places])
+    return job.work(lines if np.array_equal(distinct, job.rows) else lines[places])
 
 
 class Calls(Passes):

@@ -22,9 +22,9 @@ class Pairs(NamedTuple):
     earlier: Indices
 
 
-def _linked(least: float, lines: Words, starts: Indices, stops: Indices) -> Pairs:
-    """The first `len(starts)` lines are the later loci, and the rest their candidates."""
-    values = squared_correlations(lines[: len(starts)], lines[len(starts) :], starts, stops)
+def _linked(least: float, order: Indices, starts: Indices, stops: Indices, lines: Words) -> Pairs:
+    """`order` has the line of each later locus, and then of each candidate."""
+    values = squared_correlations(lines, order[: len(starts)], order[len(starts) :], starts, stops)
     found, ends = np.flatnonzero(values > np.float32(least)), np.cumsum(stops - starts)
     later = np.searchsorted(ends, found, side="right")
     return Pairs(later, (stops - ends)[later].astype(np.int64) + found)
@@ -40,8 +40,8 @@ def linked_pairs(
     for first in range(0, len(rows), step):
         part = slice(first, first + step)
         low, high = starts[part].min(), stops[part].max()
-        work = partial(_linked, least, starts=starts[part] - low, stops=stops[part] - low)
-        jobs.append(Lines(np.concatenate([rows[part], others[low:high]]), work))
+        distinct, order = np.unique(np.concatenate([rows[part], others[low:high]]), return_inverse=True)
+        jobs.append(Lines(distinct, partial(_linked, least, order, starts[part] - low, stops[part] - low)))
         offsets.append((first, low))
     found = [
         np.array(pairs) + np.array(offset)[:, None]

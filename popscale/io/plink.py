@@ -26,8 +26,9 @@ _MAGIC = b"\x6c\x1b\x01"
 _CALLS = np.array([[1, 1], [-1, -1], [0, 1], [0, 0]], np.int8)
 _CODES_OF_BYTE = (np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3
 _CALLS_OF_BYTE = _CALLS[_CODES_OF_BYTE].reshape(256, 8).view(np.uint64)[:, 0]
+_CALLS_OF_TWO_BYTES = np.stack(np.meshgrid(_CALLS_OF_BYTE, _CALLS_OF_BYTE), axis=2).reshape(-1, 2)
 _SEXES = {"1": MALE, "m": MALE, "male": MALE, "2": FEMALE, "f": FEMALE, "female": FEMALE}
-_BYTES_PER_TAKE = 2**16
+_INDICES_PER_TAKE = 2**16
 
 
 def _six_columns(path: UPath, meaning: str) -> tuple[list[int], NDArray[np.object_]]:
@@ -114,12 +115,13 @@ def _read_chunk(
     bed: UPath, row_bytes: int, variants: slice, samples: slice
 ) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
     codes = _read_codes(bed, row_bytes, variants, slice(samples.start // 4, -(-samples.stop // 4)))
-    decoded = np.empty(codes.size, np.uint64)
-    # `take` first widens its indices eightfold, so give it no more than the cache holds.
-    for first in range(0, codes.size, _BYTES_PER_TAKE):
-        part = slice(first, first + _BYTES_PER_TAKE)
-        _CALLS_OF_BYTE.take(codes.ravel()[part], out=decoded[part], mode="clip")
-    calls = decoded.view(np.int8).reshape(len(codes), -1, 2)[:, : samples.stop - samples.start]
+    pairs = (np.append(codes, np.uint8(0)) if codes.size % 2 else codes.ravel()).view("<u2")
+    decoded = np.empty((len(pairs), 2), np.uint64)
+    # `take` first widens its indices, so give it no more than the cache holds.
+    for first in range(0, len(pairs), _INDICES_PER_TAKE):
+        part = slice(first, first + _INDICES_PER_TAKE)
+        _CALLS_OF_TWO_BYTES.take(pairs[part], axis=0, out=decoded[part], mode="clip")
+    calls = decoded.ravel()[: codes.size].view(np.int8).reshape(len(codes), -1, 2)[:, : samples.stop - samples.start]
     return calls, np.broadcast_to(False, calls.shape[:2])
 
 

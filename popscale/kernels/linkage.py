@@ -9,25 +9,30 @@ from popscale.kernels.simd import count_bits
 
 Indices = NDArray[np.int64]
 
+# So many rows of a tile share a cache line.
+_ROWS_TOGETHER = 8
+
 
 @kernel
 def add_lines(words: Words, rows: Indices, tiles: Indices, lines: Words, first: int) -> None:
     """Copy some rows and tiles of a block into their lines, from word `first` on."""
-    for line in range(len(rows)):
-        for plane in range(2):
-            for at in range(len(tiles)):
-                lines[line, plane, first + at] |= words[rows[line] // TILE, tiles[at], plane, rows[line] % TILE]
+    for start in range(0, len(rows), _ROWS_TOGETHER):
+        for at in range(len(tiles)):
+            for line in range(start, min(start + _ROWS_TOGETHER, len(rows))):
+                locus_tile, row = divmod(np.uint64(rows[line]), np.uint64(TILE))
+                for plane in range(2):
+                    lines[line, plane, first + at] |= words[locus_tile, tiles[at], plane, row]
 
 
 @device
-def _squared_correlation(one: Words, other: Words, a: int, b: int) -> float:
+def _squared_correlation(lines: Words, a: int, b: int) -> float:
     """Of ALT counts less 1, over the samples called at both loci."""
     count = alts_a = squares_a = alts_b = squares_b = products = opposed = 0
-    for word in range(one.shape[2]):
-        ref_a = one[a, HAS_REF, word]
-        alt_a = one[a, HAS_ALT, word]
-        ref_b = other[b, HAS_REF, word]
-        alt_b = other[b, HAS_ALT, word]
+    for word in range(lines.shape[2]):
+        ref_a = lines[a, HAS_REF, word]
+        alt_a = lines[a, HAS_ALT, word]
+        ref_b = lines[b, HAS_REF, word]
+        alt_b = lines[b, HAS_ALT, word]
         both = (ref_a | alt_a) & (ref_b | alt_b)
         pure_a, pure_b = (ref_a ^ alt_a) & both, (ref_b ^ alt_b) & both
         count += count_bits(both)
@@ -44,12 +49,14 @@ def _squared_correlation(one: Words, other: Words, a: int, b: int) -> float:
 
 
 @kernel
-def squared_correlations(one: Words, other: Words, starts: Indices, stops: Indices) -> NDArray[np.float32]:
-    """For each line of `one` in turn, its r-squared with each line of `other` from its start to its stop."""
+def squared_correlations(
+    lines: Words, later: Indices, others: Indices, starts: Indices, stops: Indices
+) -> NDArray[np.float32]:
+    """For each of the `later` lines in turn, its r-squared with each of `others` from its start to its stop."""
     values, at = np.empty((stops - starts).sum(), np.float32), 0
     for a in range(len(starts)):
         for b in range(starts[a], stops[a]):
-            values[at] = _squared_correlation(one, other, a, b)
+            values[at] = _squared_correlation(lines, later[a], others[b])
             at += 1
     return values
 
