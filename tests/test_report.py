@@ -70,7 +70,9 @@ def test_half_a_million_people_fit_in_ten_megabytes(cohort, page, tmp_path):
     assert found(page, tmp_path / "report.html", ids[-1])[0] == ids[-1]
 
 
-def test_the_check_of_fit_shows_a_missing_ancestry(cohort, tmp_path):
+@pytest.mark.parametrize("samples", [203, 20_000], ids=["most are checked", "few are checked"])
+def test_the_check_of_fit_shows_a_missing_ancestry(samples, tmp_path):
+    cohort = popscale.simulate_cohort(samples=samples, variants=3000, cnvs=150, k=3, seed=1)
     popscale.save(popscale.fit(cohort, k="2-3"), tmp_path)
     too_few, enough = (
         fit["worst_residual"]["correlation"] for fit in json.loads((tmp_path / "summary.json").read_text())["fits"]

@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from popscale import variables
-from popscale.cohort.calls import Lines, dosages
+from popscale.cohort.calls import Lines, dosages, tiles_of
 from popscale.cohort.kinship import common_snps, relatives
 from popscale.cohort.load import Cohort
 from popscale.errors import some
@@ -58,7 +58,8 @@ def residuals(ds: xr.Dataset, cohort: Cohort, q: Doubles, f: Floats) -> xr.Datas
         return xr.Dataset()
     parts = np.split(rows, range(_SNPS_PER_TASK, len(rows), _SNPS_PER_TASK))
     own = q[samples]
-    jobs = [Lines(part, partial(_residual_products, samples, own.astype(np.float32), f[part])) for part in parts]
+    tiles, (places,) = tiles_of(samples)
+    jobs = [Lines(part, partial(_residual_products, places, own.astype(np.float32), f[part]), tiles) for part in parts]
     seen = np.sum(cohort.calls.map_lines(jobs), axis=0)
 
     everyone, f64 = q[cohort.called], f[rows].astype(float)
@@ -67,7 +68,7 @@ def residuals(ds: xr.Dataset, cohort: Cohort, q: Doubles, f: Floats) -> xr.Datas
     expected = (
         np.diag(mine)
         - solved @ own.T * (mine + mine[:, None])
-        + solved @ (everyone.T * variances[cohort.called]) @ everyone @ solved.T
+        + solved @ (everyone.T * variances[cohort.called] @ everyone) @ solved.T
     )
     seen, expected = (each / np.sqrt(np.outer(*[np.diag(each).clip(1e-9)] * 2)) for each in (seen, expected))
     return variables.dataset(

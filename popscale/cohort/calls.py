@@ -162,6 +162,12 @@ class Lines(NamedTuple):
     tiles: Indices | None = None
 
 
+def tiles_of(*groups: Indices) -> tuple[Indices, list[Indices]]:
+    """The tiles that hold some groups of samples, and each group's places in lines of only those tiles."""
+    tiles = np.unique(np.concatenate(groups) // TILE)
+    return tiles, [np.searchsorted(tiles, group // TILE) * TILE + group % TILE for group in groups]
+
+
 def dosages(samples: Indices | slice, lines: Words) -> Floats:
     """`[rows, samples]` counts of ALT, NaN where missing."""
     if isinstance(samples, slice):

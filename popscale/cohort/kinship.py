@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from popscale.cohort.calls import SAMPLES, Lines
+from popscale.cohort.calls import SAMPLES, Lines, tiles_of
 from popscale.cohort.load import Cohort
 from popscale.kernels.calls import Words
 from popscale.kernels.likelihood import Floats
@@ -49,8 +49,7 @@ def relatives(cohort: Cohort, samples: Indices, allowed: NDArray[np.bool_] | boo
     sides = [(later, earlier) for index, later in enumerate(groups) for earlier in groups[: index + 1] if len(rows)]
     jobs = []
     for side in sides:
-        tiles = np.unique(np.concatenate(side) // 64)
-        first, second = (np.searchsorted(tiles, each // 64) * 64 + each % 64 for each in side)
+        tiles, (first, second) = tiles_of(*side)
         jobs.append(Lines(rows, partial(_close_pairs, first, second), tiles))
     found = cohort.calls.map_lines(jobs)
     pairs = [

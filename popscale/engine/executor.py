@@ -31,7 +31,7 @@ Graph = dict[Hashable, Any]
 # The interpreter with its libraries, and each thread's chunks while it reads.
 _BASELINE = 400e6
 _PER_THREAD = 50e6
-_PIECES_PER_THREAD = 12
+_PIECES_PER_THREAD = 4
 # The bytes of blocks in one task. It bounds the size of a task's sums, and the wait after Ctrl-C.
 _BYTES_PER_TASK = 128e6
 
