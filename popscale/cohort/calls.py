@@ -9,7 +9,7 @@ import numpy as np
 from dask.tokenize import tokenize
 from numpy.typing import NDArray
 
-from popscale.cohort.packing import ONE_TRIAL, Block, Loci, add_packing, assemble, rows_of
+from popscale.cohort.packing import ONE_TRIAL, TWO_TRIALS, Block, Loci, add_packing, assemble, rows_of
 from popscale.engine.executor import Executor, Graph
 from popscale.engine.grid import Sums
 from popscale.engine.matrix import COLUMNS, ROWS, BlockMatrix, Finish, Piece, Sweeps, Term
@@ -71,25 +71,44 @@ def _single_trials(block: Block, own: Floats, other: Floats) -> Sums:
     return (np.bitwise_count(words[:, :, 0] | words[:, :, 1]).sum(axis=1, dtype=np.int64).ravel()[: len(own)],)
 
 
-#: Takes some of a block's calls as missing, given its words and its first locus and tile.
-Filter = Callable[[Words, int, int], Words]
+#: Changes how a block's calls count, without changing the block that is kept.
+Filter = Callable[[Block], Block]
 
 
-def _in_folds(masks: Words, words: Words, first_locus: int, first_tile: int) -> Words:
-    return keep_calls(words, masks, first_locus, first_tile)
+def _in_folds(masks: Words, block: Block) -> Block:
+    place = block.first_locus, block.first_tile
+    return Block(*place, {weight: keep_calls(words, masks, *place) for weight, words in block.layers.items()})
 
 
-def _of_samples(flags: Words, words: Words, first_locus: int, first_tile: int) -> Words:
+def _as_flags(samples: NDArray[np.bool_]) -> Words:
+    return np.packbits(np.pad(samples, (0, -len(samples) % TILE)), bitorder="little").view(np.uint64)
+
+
+def _flagged(flags: Words, words: Words, first_tile: int) -> Words:
+    """The words with the other samples' calls missing."""
     mine = flags[first_tile : first_tile + words.shape[1]]
     if words.dtype == np.uint64:
         return words & mine[:, None, None]
     return words * np.unpackbits(mine.view(np.uint8), bitorder="little").reshape(-1, TILE, 1)
 
 
+def _of_samples(flags: Words, block: Block) -> Block:
+    layers = {weight: _flagged(flags, words, block.first_tile) for weight, words in block.layers.items()}
+    return Block(block.first_locus, block.first_tile, layers)
+
+
+def _with_one_trial(flags: Words, block: Block) -> Block:
+    if TWO_TRIALS not in block.layers:
+        return block
+    moved = _flagged(flags, block.layers[TWO_TRIALS], block.first_tile)
+    layers = {TWO_TRIALS: block.layers[TWO_TRIALS] ^ moved, ONE_TRIAL: moved | block.layers.get(ONE_TRIAL, 0)}
+    filled = {weight: words for weight, words in layers.items() if words.any()}
+    return Block(block.first_locus, block.first_tile, filled or block.layers)
+
+
 def _filtered(filters: Sequence[Filter], block: Block) -> Block:
     for each in filters:
-        place = block.first_locus, block.first_tile
-        block = Block(*place, {weight: each(words, *place) for weight, words in block.layers.items()})
+        block = each(block)
     return block
 
 
@@ -133,19 +152,20 @@ class Passes:
     def __init__(self, matrix: Sweeps, filters: tuple[Filter, ...] = ()) -> None:
         self._matrix, self._filters = matrix, filters
 
-    def _sweep(
+    def sweep(
         self, axis: int, term: Term, own: NDArray[Any], other: NDArray[Any], finish: Finish | None = None
     ) -> Sums:
+        """As `BlockMatrix.sweep`, over the calls as this view counts them."""
         term = partial(_filtered_term, self._filters, term) if self._filters else term
         return self._matrix.sweep(axis, term, _floats(own), _floats(other), finish)
 
     def slope(self, axis: int, own: NDArray[Any], other: NDArray[Any]) -> Slope:
-        gradient, log_likelihood = self._sweep(axis, partial(_gradients, axis == SAMPLES), own, other, _untile)
+        gradient, log_likelihood = self.sweep(axis, partial(_gradients, axis == SAMPLES), own, other, _untile)
         return Slope(_floats(gradient), log_likelihood)
 
     def curvature(self, axis: int, own: NDArray[Any], other: NDArray[Any]) -> tuple[Floats, Floats]:
         """Each row's gradient, and minus its Hessian as `[rows, K, K]`."""
-        sums = self._sweep(axis, partial(_derivatives, axis == SAMPLES), own, other, _untile)[0]
+        sums = self.sweep(axis, partial(_derivatives, axis == SAMPLES), own, other, _untile)[0]
         k = own.shape[1]
         return sums[:, :k], _hessians(sums, k)
 
@@ -196,6 +216,7 @@ class Calls(Passes):
     """The used loci of each source in turn, packed where the executor runs."""
 
     _matrix: BlockMatrix
+    _trial_filters: tuple[Filter, ...] = ()
 
     def __init__(self, executor: Executor, sources: Sequence[Loci], sexes: NDArray[np.int8]) -> None:
         graph: Graph = {}
@@ -219,13 +240,19 @@ class Calls(Passes):
     def of_samples(self, kept: NDArray[np.bool_]) -> "Calls":
         """The same blocks, with the other samples' calls taken as missing."""
         view = copy.copy(self)
-        flags = np.packbits(np.pad(kept, (0, -len(kept) % TILE)), bitorder="little").view(np.uint64)
-        view._filters += (partial(_of_samples, flags),)
+        view._filters += (partial(_of_samples, _as_flags(kept)),)
+        return view
+
+    def with_one_trial(self, samples: NDArray[np.bool_]) -> "Calls":
+        """The same blocks, with each call of these samples counted as one allele. A heterozygote is half of each."""
+        view = copy.copy(self)
+        view._trial_filters = (partial(_with_one_trial, _as_flags(samples)),)
+        view._filters += view._trial_filters
         return view
 
     def of_everyone(self) -> "Calls":
         view = copy.copy(self)
-        view._filters = ()
+        view._filters = self._trial_filters
         return view
 
     def of_rows(self, rows: Indices) -> "Calls":
@@ -252,7 +279,7 @@ class Calls(Passes):
         return self._matrix.map_parts(parts)
 
     def _by_locus(self, term: Term) -> NDArray[Any]:
-        return self._sweep(LOCI, term, np.empty((self.loci, 0)), np.empty((self.samples, 0)))[0]
+        return self.sweep(LOCI, term, np.empty((self.loci, 0)), np.empty((self.samples, 0)))[0]
 
     def genotype_counts(self) -> NDArray[np.int64]:
         """Each locus's REF, heterozygous and ALT calls. A call counts once, however many alleles it has."""
@@ -268,7 +295,7 @@ class Calls(Passes):
 
     def call_counts(self, rows: NDArray[np.bool_]) -> NDArray[np.int64]:
         """Each sample's calls among some rows."""
-        return self._sweep(SAMPLES, _sample_counts, np.empty((self.samples, 0)), rows[:, None])[0]
+        return self.sweep(SAMPLES, _sample_counts, np.empty((self.samples, 0)), rows[:, None])[0]
 
     def newton(self, axis: int, own: Floats, other: Floats, pinned: NDArray[np.bool_] | None = None) -> Step:
         """A Newton step for every locus's frequencies or every sample's proportions, the others held fixed.
@@ -277,14 +304,14 @@ class Calls(Passes):
         """
         term = partial(_derivatives, axis == SAMPLES)
         finish = partial(_newton, axis == SAMPLES)
-        rows, gains, totals = self._sweep(axis, term, own, other, finish)
+        rows, gains, totals = self.sweep(axis, term, own, other, finish)
         if pinned is not None:
             rows[pinned, VALUE], gains[pinned] = own[pinned], 0
         return Step(rows, float(totals.sum()), float(gains.sum(dtype=np.float64)))
 
     def newton_with_errors(self, q: Floats, f: Floats) -> tuple[Floats, Floats]:
         """The samples' Newton steps, and the standard errors that the same curvature gives."""
-        steps, errors = self._sweep(SAMPLES, partial(_derivatives, True), q, f, _newton_with_errors)
+        steps, errors = self.sweep(SAMPLES, partial(_derivatives, True), q, f, _newton_with_errors)
         return steps, errors
 
     def product(self, axis: int, coding: NDArray[Any] | Sequence[float], design: NDArray[Any]) -> Floats:
@@ -294,6 +321,6 @@ class Calls(Passes):
         """
         codes = np.hstack([np.broadcast_to(coding, (self.loci, 3)), self.prior[:, None]], dtype=np.float32)
         if axis == LOCI:
-            return self._sweep(LOCI, partial(_product, False), codes, design, _untile)[0]
+            return self.sweep(LOCI, partial(_product, False), codes, design, _untile)[0]
         other = np.hstack([codes, design], dtype=np.float32)
-        return self._sweep(SAMPLES, partial(_product, True), np.empty((self.samples, 0)), other, _untile)[0]
+        return self.sweep(SAMPLES, partial(_product, True), np.empty((self.samples, 0)), other, _untile)[0]
