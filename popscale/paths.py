@@ -1,8 +1,11 @@
 """Local paths and fsspec URLs, as one type."""
 
+import atexit
 import os
 import re
-from typing import TypeAlias
+import shutil
+import tempfile
+from typing import IO, TypeAlias
 
 from upath import UPath
 
@@ -27,8 +30,26 @@ def locate(location: Location) -> UPath:
     return UPath(path.path).expanduser().absolute() if is_local(path) else path
 
 
+def temporary_copy(content: IO[bytes], name: str) -> UPath:
+    """A private file that lasts as long as the process, for content that can be read only once or only in order."""
+    folder = tempfile.mkdtemp(prefix="popscale-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    copy = UPath(folder) / name
+    with copy.open("wb") as file:
+        shutil.copyfileobj(content, file)
+    return copy
+
+
+def is_pipe(path: UPath) -> bool:
+    return is_local(path) and path.is_fifo()
+
+
 def existing_file(location: Location) -> UPath:
+    """A file that can be read many times. A pipe is drained into one."""
     path = locate(location)
+    if is_pipe(path):
+        with path.open("rb") as pipe:
+            return temporary_copy(pipe, f"pipe{path.name}" if path.name.isdecimal() else path.name)
     if not path.is_file():
         raise InputError(f"{path} {'is a folder, not a file' if path.exists() else 'does not exist'}. Check the path.")
     return path

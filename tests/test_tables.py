@@ -1,10 +1,13 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from upath import UPath
 
-from popscale import InputError
+import popscale
+from popscale import InputError, OptionError, variables
 from popscale.io.cnv import read_cnv
 from popscale.io.labels import known_ancestries, new_ids, read_labels
 from popscale.io.tables import fixed_point, write_table
@@ -174,3 +177,69 @@ def test_a_cnv_named_by_its_place_has_that_place(saved):
 )
 def test_calls_as_programs_save_them(saved, text):
     assert read_cnv(saved(text), IDS).cnv_copy_number.values.tolist() == [[1, -1, 3]]
+
+
+PANEL = "sample\tpop\tSuper Pop\tpop2\n007\tCEU\tEUR\tx\ns3\tYRI\tAFR\ty\n"
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [(None, "CEU YRI"), ("Super Pop", "EUR AFR"), ("super_pop", "EUR AFR"), ("pop2", "x y"), (3, "EUR AFR")],
+)
+def test_the_label_column_is_named_or_numbered(saved, column, expected):
+    assert read_labels(saved(PANEL), ["007", "s3"], column=column).tolist() == expected.split()
+    assert read_labels(saved(PANEL), ["Ind0", "Ind1"], column=column or "pop").tolist() == expected.split()
+
+
+def test_a_label_column_that_is_not_there_is_refused(saved):
+    with pytest.raises(OptionError, match="Give --label-column one of sample, pop, Super Pop, pop2"):
+        read_labels(saved(PANEL), IDS, column="region")
+
+
+def test_columns_keep_their_numbers_where_ids_need_their_family(saved):
+    table = saved("FID IID a b\nf 1 x y\ng 1 z w\n")
+    assert [read_labels(table, ["f_1", "g_1"], column=each)[1] for each in ("FID", "3", "b")] == ["g", "z", "w"]
+
+
+@pytest.mark.parametrize("separator", "\t, ")
+@pytest.mark.parametrize("other", ["São\u00a0Tomé", "Sa\u0303o Tomé", "São  Tomé\u00a0", "\u200bSão Tomé"])
+def test_labels_that_read_the_same_are_one_ancestry(saved, separator, other):
+    ds, labels = variables.dataset(sample_id=IDS), dict(zip(IDS, ["São Tomé", other, "CEU"], strict=True))
+    table = saved("".join(f"{name}{separator}{label}\n" for name, label in labels.items()))
+    for source in (table, labels):
+        numbers, names = known_ancestries(source, ds)
+        assert (numbers.tolist(), names) == ([1, 1, 0], ["CEU", "São Tomé"])
+
+
+@pytest.fixture
+def piped():
+    """As a shell's <(...) gives it."""
+    ends = []
+
+    def pipe(text):
+        reading, writing = os.pipe()
+        os.write(writing, text.encode())
+        os.close(writing)
+        ends.append(reading)
+        return f"/dev/fd/{reading}"
+
+    yield pipe
+    for end in ends:
+        os.close(end)
+
+
+def test_tables_come_through_pipes(piped):
+    ds = popscale.read(cnv=piped(CNV), labels=piped(LABELS), remove=piped("NA\n"))
+    assert ds.sample_label.values.tolist() == ["São Tomé", "CEU"]
+    assert ds.cnv_copy_number.values.tolist() == [[2, -1], [0, 2]]
+    for text in ("007 B\ns3 A\n", "B\n-\nA\n"):
+        assert known_ancestries(piped(text), ds)[0].tolist() == [1, 0]
+
+
+def test_a_vcf_comes_through_a_pipe(piped):
+    text = "#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT a b\n1 5 . A G . . . GT 0/1 0/0\n".replace(" ", "\t")
+    assert popscale.read(piped(text)).call_genotype.values.tolist() == [[[0, 1], [0, 0]]]
+
+
+def test_an_empty_list_of_genotypes_leaves_the_cnvs(saved):
+    assert popscale.read([], cnv=saved(CNV)).sample_id.values.tolist() == IDS

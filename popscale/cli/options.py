@@ -23,6 +23,7 @@ Folder = Annotated[str, option("DIR", "Folder or URL for the results.", "--outpu
 NewStore = Annotated[
     str, option("PATH", "A new Zarr store, or another format if it ends in .bed or .vcf.gz.", "--output", "-o")
 ]
+LabelColumn = Annotated[str | None, option("NAME", "The column of labels or ancestries, by its header or number.")]
 Seed = Annotated[int, option("N", "The same seed gives the same result.")]
 
 
@@ -35,6 +36,7 @@ class Genotypes:
         ),
     ] = None
     labels: Annotated[str | None, option("FILE", "Sample ids and group names, for the plots.")] = None
+    label_column: LabelColumn = None
     ids: Annotated[str | None, option("FILE", "New names for the samples: in order, or as old and new.")] = None
     evidence: Annotated[str, option("KIND", "calls, PL, GL or AD. By default likelihoods, if calls are in doubt.")] = (
         "auto"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import popscale
 from popscale.cli.app import command
-from popscale.cli.options import Folder, GeneticMap, Machine, NewStore, Seed, option
+from popscale.cli.options import Folder, GeneticMap, LabelColumn, Machine, NewStore, Seed, option
 from popscale.defaults import ADMIXED, GENERATIONS, MISSING_CALLS, RARE, SEGMENT_CM
 from popscale.errors import OptionError
 
@@ -28,6 +28,7 @@ class Unlinked:
 class Mosaics:
     founders: Annotated[list[str] | None, option("FILE", "Make mosaics of these phased people instead.")] = None
     labels: Annotated[str | None, option("FILE", "The founders' ids and populations.")] = None
+    label_column: LabelColumn = None
     shares: Annotated[str | None, option("LIST", "Such as YRI=0.8,CEU=0.2. By default all alike.")] = None
     generations: Annotated[float, option("N", "Since the mosaics' admixture.")] = GENERATIONS
     segment_cm: Annotated[float, option("CM", "The mean length copied from one founder.")] = SEGMENT_CM
@@ -43,7 +44,8 @@ class Mosaics:
             }
         except ValueError:
             raise OptionError(f"Cannot read --shares {self.shares}. Write it as YRI=0.8,CEU=0.2.") from None
-        founders = popscale.read(*own.pop("founders"), labels=own.pop("labels"), evidence="calls")
+        table = {name: own.pop(name) for name in ("labels", "label_column")}
+        founders = popscale.read(*own.pop("founders"), **table, evidence="calls")
         return popscale.simulate_admixture(founders, shares=shares, **own, **options)
 
 

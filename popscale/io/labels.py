@@ -11,15 +11,17 @@ import xarray as xr
 from numpy.typing import NDArray
 from upath import UPath
 
-from popscale.errors import InputError, some
+from popscale.errors import InputError, OptionError, some
 from popscale.io.samples import no_shared_samples
-from popscale.io.tables import Row, read_cells, read_lines, read_rows
+from popscale.io.tables import Row, all_lines, as_it_reads, read_cells, read_rows
 from popscale.paths import Location, existing_file
 
 log = logging.getLogger(__name__)
 
 #: A file, or a mapping from ids.
 Labels = Location | Mapping[str, str] | None
+#: A column's header, or its number from 1.
+Column = str | int | None
 
 # What ANGSD calls its samples.
 _UNNAMED = re.compile(r"Ind\d+")
@@ -41,13 +43,35 @@ def _plain(cell: str) -> str:
     return re.sub("[^a-z]", "", cell.lower())
 
 
-def _label_column(path: UPath, above: Sequence[Row], rows: Sequence[Row], id_column: int) -> int:
-    """The column that a header names as the label, or else the nearest to the ids that could be one."""
+def _header_cells(header: Row, rows: Sequence[Row], id_column: int) -> list[str]:
+    """A row above the samples, with each cell over its column."""
     width = min(len(row.cells) for row in rows)
-    for header in reversed(above):
-        names = list(map(_plain, header.cells))
-        # R writes no name above its row numbers.
-        names = [""] * (id_column == 1 and len(names) == width - 1) + names
+    if header.cells[0] == "#" and len(header.cells) > width:
+        return header.cells[1:]
+    # R writes no name above its row numbers.
+    return [""] * (id_column == 1 and len(header.cells) == width - 1) + header.cells
+
+
+def _named_column(path: UPath, headers: list[list[str]], rows: Sequence[Row], column: str) -> int:
+    """By its header as it is spelled, or else whatever its case and punctuation, or else by its number."""
+    for spelling in (as_it_reads, lambda name: re.sub(r"[\W_]", "", name.casefold())):
+        for names in reversed(headers):
+            places = [place for place, name in enumerate(names) if spelling(name) == spelling(column)]
+            if len(places) > 1:
+                raise InputError(f"{path} has {len(places)} columns headed {column}. Give --label-column a number.")
+            if places:
+                return places[0]
+    width = max(len(row.cells) for row in rows)
+    if column.isdecimal() and 1 <= int(column) <= width:
+        return int(column) - 1
+    listed = f"one of {some(filter(None, headers[-1]), 30)}, or " if headers else ""
+    raise OptionError(f"{path} has no column {column}. Give --label-column {listed}a number from 1 to {width}.")
+
+
+def _label_column(path: UPath, headers: list[list[str]], rows: Sequence[Row], id_column: int) -> int:
+    """The column that a header names as the label, or else the nearest to the ids that could be one."""
+    for header in reversed(headers):
+        names = list(map(_plain, header))
         for name in _LABEL_HEADERS:
             if name in names and names.index(name) != id_column:
                 return names.index(name)
@@ -63,10 +87,10 @@ def _label_column(path: UPath, above: Sequence[Row], rows: Sequence[Row], id_col
     return min(filled, key=unlikeliness)
 
 
-def _joining_words(above: Sequence[Row], rows: list[Row]) -> list[Row]:
+def _joining_words(headers: list[list[str]], rows: list[Row]) -> list[Row]:
     """Between spaces, a label such as Han Chinese reads as two cells. Uneven rows or a two-cell header show that."""
     widths = {len(row.cells) for row in rows}
-    if rows[0].separator == " " and (len(above[-1].cells) == 2 if above else len(widths) > 1):
+    if rows[0].separator == " " and (len(headers[-1]) == 2 if headers else len(widths) > 1):
         return [row._replace(cells=[row.cells[0], " ".join(row.cells[1:])]) for row in rows]
     return rows
 
@@ -103,17 +127,30 @@ def new_ids(path: UPath, sample_ids: Sequence[str]) -> NDArray[np.object_]:
 
 
 def _with_families(rows: list[Row], known: set[str]) -> list[Row]:
-    """Where ids repeat between families, a sample is known as FID_IID."""
-    joined = [row._replace(cells=["_".join(row.cells[:2]), *row.cells[2:]]) for row in rows]
-    return joined if any(row.cells[0] in known and len(row.cells) > 1 for row in joined) else rows
+    """Where ids repeat between families, a sample is known as FID_IID, which then takes the IID's place."""
+    joined = ["_".join(row.cells[:2]) for row in rows]
+    if len(known.intersection(joined)) <= len(known.intersection(cell for row in rows for cell in row.cells)):
+        return rows
+    return [row._replace(cells=[row.cells[0], name, *row.cells[2:]]) for row, name in zip(rows, joined, strict=True)]
 
 
-def read_labels(path: UPath, sample_ids: Sequence[str], expect_all: bool = True) -> NDArray[np.object_]:
+def _labels_in_order(path: UPath, samples: int, column: Column) -> list[str]:
+    log.info("The samples have no names, so %s labels them in its order of lines", path.name)
+    cells = in_row_order(path, samples)
+    if column is None:
+        return list(column_of(cells, most_varied=False))
+    rows = list(read_rows(path)) or [Row(0, each, " ") for each in cells]
+    place = _named_column(path, [row.cells for row in rows[:-samples]], rows, str(column))
+    return [_cell(row, place) for row in rows[-samples:]]
+
+
+def read_labels(
+    path: UPath, sample_ids: Sequence[str], expect_all: bool = True, column: Column = None
+) -> NDArray[np.object_]:
     """The label of each sample, or "". The id column is the one that holds the most sample ids."""
     rows = _with_families(list(read_rows(path)), known := set(sample_ids))
     if all(map(_UNNAMED.fullmatch, sample_ids)) and not any(known.intersection(row.cells) for row in rows):
-        log.info("The samples have no names, so %s labels them in its order of lines", path.name)
-        return column_of(in_row_order(path, len(sample_ids)), most_varied=False)
+        return np.array(list(map(as_it_reads, _labels_in_order(path, len(sample_ids), column))), object)
     if not rows:
         raise InputError(f"{path} has no row with two columns. Give each sample's id and label on a line.")
     found = {(column, cell) for row in rows for column, cell in enumerate(row.cells) if cell in known}
@@ -125,12 +162,16 @@ def read_labels(path: UPath, sample_ids: Sequence[str], expect_all: bool = True)
     id_column = max(matches, key=lambda column: (matches[column], column not in named, column))
     listed = [row for row in rows if len(row.cells) > id_column and row.cells[id_column] in known]
     above = rows[: rows.index(listed[0])]
-    listed = _joining_words(above, listed) if id_column == 0 else listed
-    label_column = _label_column(path, above, listed, id_column)
+    headers = [_header_cells(row, listed, id_column) for row in above]
+    listed = _joining_words(headers, listed) if id_column == 0 else listed
+    if column is None:
+        label_column = _label_column(path, headers, listed, id_column)
+    else:
+        label_column = _named_column(path, headers, listed, str(column))
 
     labels: dict[str, str] = {}
     for row in listed:
-        name, label = row.cells[id_column], _cell(row, label_column)
+        name, label = row.cells[id_column], as_it_reads(_cell(row, label_column))
         if labels.setdefault(name, label) != label:
             raise InputError(
                 f"{path}, line {row.line}: {name} is {label!r} here and {labels[name]!r} above. Keep one of them."
@@ -147,17 +188,24 @@ def read_labels(path: UPath, sample_ids: Sequence[str], expect_all: bool = True)
 
 def _pop_file(path: UPath, ds: xr.Dataset) -> NDArray[np.object_]:
     """ADMIXTURE's: a line for each sample of the input, blank or a dash if its ancestry is unknown."""
-    lines = {number: line.strip() for number, line in read_lines(path)}
+    lines = [line.strip() for _, line in all_lines(path)]
     rows = ds.sample_row.values if "sample_row" in ds else np.arange(ds.sizes["samples"])
-    count = len(path.read_bytes().splitlines())
-    if count <= rows.max() or ("sample_row" not in ds and max(lines, default=0) > len(rows)):
+    if len(lines) <= rows.max() or ("sample_row" not in ds and any(lines[len(rows) :])):
         raise InputError(
-            f"{path} has {count:,} lines for {rows.max() + 1:,} samples. Give a line for each, with - if unknown."
+            f"{path} has {len(lines):,} lines for {rows.max() + 1:,} samples. Give a line for each, with - if unknown."
         )
-    return np.array([lines.get(row + 1, "") for row in rows.tolist()], object)
+    return np.array(lines, object)[rows]
 
 
-def known_ancestries(source: Labels, ds: xr.Dataset) -> tuple[NDArray[np.int64], list[str]]:
+def _is_pop_file(path: UPath, sample_ids: set[str]) -> bool:
+    """A pipe has no extension to tell by."""
+    if any(sample_ids.intersection(row.cells) for row in read_rows(path)):
+        return False
+    words = {line.strip() for _, line in all_lines(path)}
+    return ".pop" in path.suffixes or (sample_ids.isdisjoint(words) and not any(read_rows(path)))
+
+
+def known_ancestries(source: Labels, ds: xr.Dataset, column: Column = None) -> tuple[NDArray[np.int64], list[str]]:
     """Each sample's index into the sorted names, or -1. With no `source` they are its `sample_label`."""
     ids = ds.sample_id.values.tolist()
     if source is None:
@@ -166,8 +214,9 @@ def known_ancestries(source: Labels, ds: xr.Dataset) -> tuple[NDArray[np.int64],
         labels = np.array([source.get(name, "") for name in ids], object)
     else:
         path = existing_file(source)
-        is_pop = path.suffix == ".pop" and not any(set(ids).intersection(row.cells) for row in read_rows(path))
-        labels = _pop_file(path, ds) if is_pop else read_labels(path, ids, expect_all=False)
+        is_pop = _is_pop_file(path, set(ids))
+        labels = _pop_file(path, ds) if is_pop else read_labels(path, ids, expect_all=False, column=column)
+    labels = np.array([as_it_reads(label) if isinstance(label, str) else label for label in labels], object)
     if count := (labels == "NA").sum():
         log.warning("The ancestry NA is taken as unknown, for %d samples. If it is a name, give it another", count)
     is_unknown = np.array([str(label).lower() in _UNKNOWN for label in labels])

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable
+from glob import has_magic
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,12 @@ from popscale.io import pgen, plink
 from popscale.io.cnv import read_cnv
 from popscale.io.combine import combine
 from popscale.io.evidence import with_evidence
-from popscale.io.labels import new_ids, read_labels
+from popscale.io.labels import Column, new_ids, read_labels
 from popscale.io.ped import read_ped
 from popscale.io.selection import Names, select
 from popscale.io.store_reader import is_store, read_store
 from popscale.io.tables import read_cells
-from popscale.paths import Location, existing_file, locate, with_extension
+from popscale.paths import Location, existing_file, is_pipe, locate, with_extension
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +54,11 @@ def _read_genotypes(path: UPath) -> xr.Dataset:
         return pgen.read_pgen(path.with_suffix(""))
     if path.suffix == ".ped":
         return read_ped(existing_file(path))
-    if path.is_file():
+    if path.is_file() or is_pipe(path):
         # Imported here because it loads Numba, which converting the other formats has no use for.
         from popscale.io.vcf import read_vcf
 
-        ds = read_vcf(path)
+        ds = read_vcf(existing_file(path))
         return _with_sample_file(ds, path.with_suffix(".sample")) if path.suffix == ".bgen" else ds
     if is_store(path):
         return read_store(path)
@@ -66,8 +67,8 @@ def _read_genotypes(path: UPath) -> xr.Dataset:
 
 
 def _matches(pattern: UPath) -> list[UPath]:
-    """A shell cannot expand `*` in a URL, so do it here. Numbers sort by value: chr2 comes before chr10."""
-    if "*" not in pattern.path or pattern.exists():
+    """A shell cannot expand a pattern in a URL, so do it here. Numbers sort by value: chr2 comes before chr10."""
+    if not has_magic(pattern.path) or pattern.exists():
         return [pattern]
     names = [name for name in pattern.fs.glob(pattern.path) if not name.endswith(_COMPANIONS)]
     names.sort(key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
@@ -94,6 +95,7 @@ def read(
     *inputs: Location | list[Location],
     cnv: Location | None = None,
     labels: Location | None = None,
+    label_column: Column = None,
     ids: Location | None = None,
     evidence: str = "auto",
     keep: Names = None,
@@ -113,6 +115,8 @@ def read(
         CNVs: a table of copy numbers, a caller's calls or segments, or a VCF.
     labels
         A table of sample ids and group names. It only annotates.
+    label_column
+        The column of that table that holds the names, by its header or by its number from 1.
     ids
         New names for the samples, one to a line in their order, or as pairs of old and new.
     evidence
@@ -124,8 +128,8 @@ def read(
         Such as `chr22` or `22:20000000-25000000`, one or several.
     """
     paths = expand(inputs)
+    parts = {}
     if paths:
-        parts = {}
         with progress.step("Opening inputs", "files", len(paths)) as advance:
             for path in paths:
                 parts[str(path)] = _read_genotypes(path)
@@ -137,14 +141,15 @@ def read(
         raise OptionError("There is nothing to read. Give genotype files, a copy-number table (--cnv), or both.")
     if cnv is not None:
         paths.append(table := existing_file(cnv))
-        if inputs:
+        if parts:
             ds = ds.drop_dims("cnvs", errors="ignore").assign(read_cnv(table, list(ds.sample_id.values)))
         else:
             ds = read_cnv(table)
     if repeated := [name for name, count in Counter(ds.sample_id.values).items() if count > 1]:
         log.warning("Sample ids that stand more than once, each fitted as its own sample: %s", some(repeated))
     if labels is not None:
-        ds = ds.assign(variables.dataset(sample_label=read_labels(existing_file(labels), list(ds.sample_id.values))))
+        names = read_labels(existing_file(labels), list(ds.sample_id.values), column=label_column)
+        ds = ds.assign(variables.dataset(sample_label=names))
     # Names alone: a path or URL may say more than its owner wants to pass on with a result.
     return select(ds, keep, remove, extract, exclude, region).assign_attrs(inputs=[path.name for path in paths])
 

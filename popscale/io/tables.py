@@ -2,12 +2,16 @@
 
 import csv
 import gzip
+import io
 import re
+import sys
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain, dropwhile
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +19,17 @@ from upath import UPath
 
 from popscale.errors import InputError
 
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd
+
+#: By a file's extension.
+DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bgz": gzip.open, ".zst": zstd.open}
+
 _SEPARATORS = "\t;,| "
+# Marks that come with text pasted from a page, or with files joined end to end.
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 _ROWS_TO_JUDGE_BY = 50
 _NUMBERS_PER_BATCH = 2**20
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)")
@@ -27,20 +41,34 @@ class Row(NamedTuple):
     separator: str
 
 
-def read_lines(path: UPath) -> Iterator[tuple[int, str]]:
-    """The numbered lines of a UTF-8 file, gzipped if its name says so, without the blank ones."""
+@contextmanager
+def open_bytes(path: UPath) -> Iterator[IO[bytes]]:
+    """A file's content, decompressed if its name says so."""
     try:
-        with path.fs.open(
-            path.path, "rt", compression="gzip" if path.suffix == ".gz" else None, encoding="utf-8-sig"
-        ) as file:
-            yield from ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+        with path.open("rb") as file:
+            yield DECOMPRESSORS[path.suffix](file) if path.suffix in DECOMPRESSORS else file
+    except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError):
+        raise InputError(
+            f"{path} is cut short or not compressed. Copy it again, or take {path.suffix} off its name."
+        ) from None
+
+
+def all_lines(path: UPath) -> Iterator[tuple[int, str]]:
+    """The numbered lines of a UTF-8 file."""
+    try:
+        with open_bytes(path) as content, io.TextIOWrapper(content, "utf-8-sig") as text:
+            yield from enumerate(text, 1)
     except UnicodeDecodeError:
         raise InputError(f'{path} is not UTF-8 text. Save it again as UTF-8 ("CSV UTF-8" in a spreadsheet).') from None
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        raise InputError(f"{path} is cut short or not gzipped. Copy it again, or take .gz off its name.") from None
+
+
+def read_lines(path: UPath) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank."""
+    return (numbered for numbered in all_lines(path) if not numbered[1].isspace())
 
 
 def _cells(line: str, separator: str) -> list[str]:
+    line = line if line.isascii() else line.translate(_INVISIBLE)
     line = line.strip() if separator == " " else line.rstrip("\n")
     if '"' not in line:
         return line.split() if separator == " " else [cell.strip() for cell in line.split(separator)]
@@ -71,6 +99,12 @@ def read_cells(path: UPath) -> Iterator[tuple[int, list[str]]]:
     """The numbered rows of a list, whose lines may have one cell. Spaces split cells too, as in PLINK's files."""
     for row in _split(path):
         yield row.line, " ".join(row.cells).split() if row.separator == "\t" else list(filter(None, row.cells))
+
+
+def as_it_reads(name: str) -> str:
+    """One spelling for names that look the same, whatever their spaces, hyphens and accents are made of."""
+    visible = unicodedata.normalize("NFC", name.translate(_INVISIBLE))
+    return re.sub("[\u2010\u2011]", "-", " ".join(visible.split()))
 
 
 def number(cell: str) -> float:
