@@ -49,11 +49,14 @@ COHORT_VARIABLES = {
     "call_genotype_mask": Variable(_CALLS, _FLAG, "Whether the allele is missing or padding"),
     "call_genotype_phased": Variable(_CALLS[:2], _FLAG, "Whether the call is phased"),
     "call_likelihood": Variable((*_CALLS[:2], "genotypes"), _REAL, "Of 0, 1 and 2 ALT alleles, summing to 1"),
+    "call_dosage": Variable(_CALLS[:2], _REAL, "Imputed number of ALT alleles, or NaN where the call is not imputed"),
+    "call_PS": Variable(_CALLS[:2], _WHOLE, "VCF phase set, within which alone phase holds, or -1 for none"),
     "cnv_id": Variable(("cnvs",), _TEXT, "CNV name"),
     "cnv_contig": Variable(("cnvs",), _TEXT, "Contig name, or empty"),
     "cnv_start": Variable(("cnvs",), _WHOLE, "First position, or 0"),
     "cnv_end": Variable(("cnvs",), _WHOLE, "Last position, or 0"),
     "cnv_copy_number": Variable(("cnvs", "samples"), "i", "Copy number, -1 for missing"),
+    "cnv_differs": Variable(("cnvs", "samples"), "i", "1 if the file calls a change, 0 if none, -1 if it gives copies"),
     "true_call_ancestry": Variable(_CALLS, "i", "Simulated local ancestry"),
     "true_call_genotype": Variable(_CALLS, "i", "The haplotypes that reads were simulated from"),
     "population_id": Variable(("populations",), _TEXT, "Simulated population's name"),
@@ -162,15 +165,51 @@ def dataset(**arrays: Any) -> xr.Dataset:
     return xr.Dataset({name: (VARIABLES[name].dims, array) for name, array in arrays.items()})
 
 
+#: sgkit's statistics use these too, so an analysis keeps the input's unless it is one of those that make them.
+_MADE_BY = {
+    **dict.fromkeys(("window_contig", "window_position", "window_start", "window_stop"), ("local", "phase")),
+    "call_genotype_probability": ("phase",),
+}
+#: The attributes that a stored result keeps, each with its value where a result lacks it.
+PROVENANCE: dict[str, object] = {
+    "popscale_version": None,
+    "analysis": "fit",
+    "inputs": [],
+    "settings": {},
+    "left_out_contigs": {},
+    "left_out_regions": [],
+    "recommended_k": None,
+    "labels_linked": None,
+    "rephased": False,
+    "warnings": [],
+    "libraries": {},
+}
+
+
 def carried_over(ds: xr.Dataset, merge: bool, analysis: str, settings: Mapping[str, Any]) -> xr.Dataset:
     """What a result keeps of its input, with its provenance: all but earlier results, or only what names the rows."""
-    kept = ds if merge else ds[[name for name in ANNOTATIONS if name in ds]]
-    provenance = {"analysis": analysis, "popscale_version": __version__, "settings": dict(settings)}
-    return (
-        kept.drop_vars(RESULT_VARIABLES, errors="ignore")
-        .drop_attrs(deep=False)
-        .assign_attrs(inputs=ds.attrs.get("inputs", []), **provenance)
+    kept = ds if merge else ds[[name for name in ANNOTATIONS if name in ds]].drop_attrs(deep=False)
+    outdated = [name for name in RESULT_VARIABLES if analysis in _MADE_BY.get(name, (analysis,))]
+    kept = kept.drop_vars(outdated, errors="ignore")
+    if analysis in _MADE_BY["window_start"]:
+        kept = kept.drop_dims("windows", errors="ignore")
+    # The input may have any number of components, as after sgkit's PCA, and the result has its own.
+    if "components" in kept.dims:
+        kept = kept.drop_dims("input_components", errors="ignore").rename(components="input_components")
+    attributes = {name: value for name, value in kept.attrs.items() if name not in PROVENANCE}
+    return kept.drop_attrs(deep=False).assign_attrs(
+        attributes,
+        inputs=ds.attrs.get("inputs", []),
+        analysis=analysis,
+        popscale_version=__version__,
+        settings=dict(settings),
     )
+
+
+def made_by_analysis(result: xr.Dataset) -> list[str]:
+    """The names of a result's own variables, without those that it carries over from its input."""
+    analysis = result.attrs.get("analysis")
+    return [name for name in RESULT_VARIABLES if name in result and analysis in _MADE_BY.get(name, (analysis,))]
 
 
 def ancestry_names(known: Sequence[str], k: int) -> NDArray[np.object_]:

@@ -31,6 +31,7 @@ def fit(
     *,
     k: Ks | None = None,
     supervised: Labels = None,
+    label_column: str | int | None = None,
     qc: bool | QcOptions = False,
     cv: bool | int = False,
     runs: int | None = None,
@@ -58,6 +59,8 @@ def fit(
     supervised
         Some samples' ancestries, as a label table, an ADMIXTURE `.pop` file or a mapping from ids. Those samples are
         fixed, the ancestries take their names, and K is by default their number.
+    label_column
+        The column of `supervised` that holds the ancestry, by its header or its number from 1.
     qc
         Whether to run quality control first, or its options. Close relatives are then projected, not fitted.
     cv
@@ -84,5 +87,5 @@ def fit(
     """
     settings = Settings.checked(seed, runs, max_iterations, cv)
     contigs = {"include": include, "autosomes": autosomes, "sex_linked": sex_linked}
-    job = Job(ds, settings, contigs, Resources(threads, memory, work_dir), qc, merge, supervised)
+    job = Job(ds, settings, contigs, Resources(threads, memory, work_dir), qc, merge, supervised, label_column)
     return job.for_each_k("fit", k, lambda *each: fit_one(*each)[0])

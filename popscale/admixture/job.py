@@ -87,6 +87,7 @@ class Job:
     qc: bool | QcOptions
     merge: bool
     supervised: Labels = None
+    label_column: str | int | None = None
 
     def _reserved(self, ks: list[int]) -> int:
         rows = sum(self.ds.sizes.get(dim, 0) for dim in ("samples", "variants", "cnvs"))
@@ -112,7 +113,9 @@ class Job:
         settings = self.settings
         options = QcOptions() if self.qc is True else self.qc
         variables.require(ds, "sample_id")
-        known, names = (None, []) if self.supervised is None else known_ancestries(self.supervised, ds)
+        known, names = (
+            (None, []) if self.supervised is None else known_ancestries(self.supervised, ds, self.label_column)
+        )
         if k is None and not names:
             raise OptionError("There is no K. Give -k, or --supervised.")
         ks = parse_ks(k := len(names) if k is None else k)

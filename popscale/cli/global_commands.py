@@ -29,8 +29,9 @@ def fit(
     analysis: Analysis,
 ) -> None:
     """Estimate global ancestry from SNPs, CNVs or both."""
-    options = {"supervised": supervised, "runs": runs, "max_iterations": max_iterations}
-    analysis.run("fit", source, k=k, **options, **_switches(cv, qc, thresholds), **vars(contigs))
+    known = {"supervised": supervised, "label_column": source.label_column}
+    options = {"runs": runs, "max_iterations": max_iterations}
+    analysis.run("fit", source, k=k, **known, **options, **_switches(cv, qc, thresholds), **vars(contigs))
 
 
 @command

@@ -9,22 +9,10 @@ import numpy as np
 import xarray as xr
 
 from popscale.report.fits import group_residuals
-from popscale.variables import QC_KINDS
+from popscale.variables import PROVENANCE, QC_KINDS
 
 #: Raised when a key of `summary.json` goes or changes its meaning.
 SUMMARY_FORMAT = 1
-#: The attributes that a stored result keeps, each with its value where a result lacks it.
-PROVENANCE: dict[str, object] = {
-    "popscale_version": None,
-    "analysis": "fit",
-    "inputs": [],
-    "settings": {},
-    "left_out_contigs": {},
-    "recommended_k": None,
-    "labels_linked": None,
-    "rephased": False,
-    "libraries": {},
-}
 _DUPLICATE = 2**-1.5
 
 
