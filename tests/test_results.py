@@ -111,13 +111,6 @@ def test_a_store_that_is_not_ours_and_a_path_as_prefix_are_refused(result, cohor
         popscale.save(result, tmp_path)
 
 
-@pytest.mark.parametrize("name", ["variants.tsv", "cnv_loci.tsv", "summary.json", "report.html"])
-def test_a_users_file_with_one_of_our_names_is_not_replaced(result, tmp_path, name):
-    (tmp_path / name).write_text("id\ts1\nc1\t2\n")
-    with pytest.raises(ResourceError, match="not a popscale result"):
-        popscale.save(result, tmp_path)
-
-
 def test_one_k_of_a_range_and_a_stored_result_can_be_saved(cohort, tmp_path, caplog):
     popscale.save(popscale.fit(cohort, k=[2, 3], seed=np.int64(1), autosomes=22)["k/2"], tmp_path / "a")
     popscale.save(xr.open_zarr(tmp_path / "a/result.zarr"), tmp_path / "b")

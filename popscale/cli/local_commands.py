@@ -24,8 +24,8 @@ def local(
     analysis: Analysis,
 ) -> None:
     """Infer local ancestry, with many references, few or none."""
-    known = {"reference": reference or None, "panel": panel, "k": k, "model": model}
-    analysis.run("local_ancestry", source, **known, chunk_cm=chunk_cm, **vars(genetic_map))
+    known = {"reference": reference or None, "panel": panel, "label_column": source.label_column}
+    analysis.run("local_ancestry", source, **known, k=k, model=model, chunk_cm=chunk_cm, **vars(genetic_map))
 
 
 @command

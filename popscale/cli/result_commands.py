@@ -7,7 +7,7 @@ from typer import Argument
 
 import popscale
 from popscale.cli.app import command
-from popscale.cli.options import Folder, Machine, option
+from popscale.cli.options import Folder, LabelColumn, Machine, option
 from popscale.defaults import EXPORTS
 
 log = logging.getLogger(__name__)
@@ -23,11 +23,13 @@ def report(
         str | None, option("DIR", "Where it goes. By default, in the one result.", "--output", "-o")
     ] = None,
     labels: Annotated[str | None, option("FILE", "Sample ids and group names, in place of the stored ones.")] = None,
+    label_column: LabelColumn = None,
     figures: Annotated[str | None, option("FORMAT", "Also write each figure as pdf, svg or png.")] = None,
 ) -> None:
     """Build the report again from stored results."""
     with Machine().session():
-        print(f"Report: {popscale.write_report(*folders, output=output, labels=labels, figure_format=figures)}")
+        options = {"labels": labels, "label_column": label_column, "figure_format": figures}
+        print(f"Report: {popscale.write_report(*folders, output=output, **options)}")
 
 
 @command

@@ -12,7 +12,7 @@ from popscale.io import plink
 from popscale.io.cnv_table import write_cnv
 from popscale.io.lazy import chunk_shape
 from popscale.io.read import read
-from popscale.io.staging import refuse_existing, staged
+from popscale.io.staging import refuse_existing, settle, staged
 from popscale.io.store_writer import write_store
 from popscale.io.tables import fixed_point, write_bytes, write_table
 from popscale.io.vcf_writer import write_vcf
@@ -65,6 +65,7 @@ def _new_target(path: Location) -> UPath:
         raise OptionError(
             f"Cannot write {target.name}. End the name in .zarr for a store, .bed for PLINK 1, or {_VCF}."
         )
+    settle(target.parent)
     refuse_existing(target)
     return target
 
@@ -85,7 +86,7 @@ def write(ds: xr.Dataset, path: Location) -> None:
         )
     if (is_plink or is_vcf) and "call_genotype" not in ds:
         raise OptionError(f"{target.name} cannot hold CNVs alone. Write a .zarr store, or give genotypes too.")
-    with staged(target.parent, replace=False) as staging:
+    with staged(target.parent) as staging:
         if is_plink:
             plink.write_plink(ds, staging / target.stem)
             _write_companions(ds, staging / target.stem)

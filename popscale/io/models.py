@@ -9,6 +9,7 @@ from upath import UPath
 from popscale import variables
 from popscale.errors import InputError, OptionError, some
 from popscale.io.plink import read_bim
+from popscale.io.staging import settle
 from popscale.io.store_reader import is_store, open_store
 from popscale.io.tables import number, read_cells
 from popscale.paths import Location, existing_file, locate
@@ -19,32 +20,43 @@ FORMAT_VERSION = 1
 FORMAT_ATTRIBUTE = "popscale_result_format"
 
 
-def open_result(location: Location, group: str = "") -> xr.Dataset:
-    """From a run's folder or its store."""
+def store_of(location: Location) -> UPath:
+    """A result's store, from the run's folder or the store itself."""
     path = locate(location)
-    store = path / STORE if is_store(path / STORE) else path
+    settle(path.parent if path.name == STORE else path)
+    return path / STORE if is_store(path / STORE) else path
+
+
+def _open_root(store: UPath) -> xr.Dataset:
     root = open_store(store) if is_store(store) else xr.Dataset()
     if FORMAT_ATTRIBUTE not in root.attrs:
-        raise InputError(f"{path} holds no popscale result. Give the folder that a run wrote, with its {STORE}.")
+        raise InputError(f"{store} holds no popscale result. Give the folder that a run wrote, with its {STORE}.")
     if root.attrs[FORMAT_ATTRIBUTE] > FORMAT_VERSION:
         raise InputError(
             f"{store} was written by popscale {root.attrs.get('popscale_version')}, in a newer format. Upgrade."
         )
-    if not group:
-        return root
-    return root[
-        [name for name in (*variables.ANNOTATIONS, *variables.QC_VARIABLES, "sample_component") if name in root]
-    ].assign(open_store(store / group))
+    return root
+
+
+def _with_shared(root: xr.Dataset, group: UPath) -> xr.Dataset:
+    shared = [name for name in (*variables.ANNOTATIONS, *variables.QC_VARIABLES, "sample_component") if name in root]
+    return root[shared].assign(open_store(group))
+
+
+def open_result(location: Location, group: str = "") -> xr.Dataset:
+    """From a run's folder or its store."""
+    store = store_of(location)
+    root = _open_root(store)
+    return _with_shared(root, store / group) if group else root
 
 
 def open_results(location: Location) -> dict[int, xr.Dataset]:
     """Each K of a global analysis, or the one result of any other."""
-    root, path = open_result(location), locate(location)
-    store = path / STORE if is_store(path / STORE) else path
+    store = store_of(location)
+    root = _open_root(store)
     ks = sorted(int(group.name) for group in (store / "k").glob("[0-9]*"))
-    return {k: open_result(location, f"k/{k}").assign_attrs(root.attrs) for k in ks} or {
-        root.sizes.get("ancestries", 0): root
-    }
+    fits = {k: _with_shared(root, store / f"k/{k}").assign_attrs(root.attrs) for k in ks}
+    return fits or {root.sizes.get("ancestries", 0): root}
 
 
 def read_model(model: xr.Dataset | Location, *names: str) -> xr.Dataset:
@@ -81,6 +93,7 @@ def read_global_model(model: xr.Dataset | Location, k: int | None, bim: Location
     if isinstance(model, xr.Dataset):
         found = {model.sizes.get("ancestries", 0): model}
     elif locate(model).is_file():
+        settle(locate(model).parent)
         found = {(fitted := _read_p(locate(model), bim)).sizes["ancestries"]: fitted}
     else:
         found = open_results(model) if k else {0: open_result(model)}

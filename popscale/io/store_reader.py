@@ -13,6 +13,7 @@ from upath import UPath
 from popscale import variables
 from popscale.errors import InputError
 from popscale.io.lazy import CHUNK_CALLS
+from popscale.io.store_chunks import refuse_lost_chunks
 from popscale.paths import is_local
 
 _SCHEMA_FILES = (".zgroup", "zarr.json")
@@ -55,14 +56,6 @@ def _lazy(path: UPath, array: xr.Variable) -> xr.Variable:
     return array.copy(data=da.from_array(stored, chunks, name=False, fancy=False, meta=meta))
 
 
-def _refuse_lost_chunks(path: UPath) -> None:
-    """Zarr reads an absent chunk as zeros. Other writers leave such chunks out, but we never do."""
-    array = zarr.open_array(**address(path), mode="r")
-    found = sum(not name.rpartition("/")[2].startswith(".") for name in path.fs.find(path.path))
-    if found < array.nchunks:
-        raise InputError(f"{path} has {found:,} of its {array.nchunks:,} chunks. Copy or convert the store again.")
-
-
 def plain_text(values: NDArray[Any]) -> NDArray[Any]:
     """Text as Python strings, however it was stored."""
     values = np.strings.decode(values) if values.dtype.kind == "S" else values
@@ -72,6 +65,7 @@ def plain_text(values: NDArray[Any]) -> NDArray[Any]:
 def open_store(path: UPath) -> xr.Dataset:
     """Calls stay lazy, and so does anything that popscale has no use for."""
     try:
+        refuse_lost_chunks(path, zarr.open_group(**address(path), mode="r", use_consolidated=False))
         ds = xr.open_zarr(
             **address(path), chunks=None, consolidated=False, mask_and_scale=False, concat_characters=False
         )
@@ -80,8 +74,10 @@ def open_store(path: UPath) -> xr.Dataset:
                 ds[name] = _lazy(path / str(name), array)
             elif name in variables.VARIABLES:
                 ds[name] = array.dims, plain_text(array.values)
+    except InputError:
+        raise
     except (KeyError, RuntimeError, ValueError) as error:
-        raise InputError(f"{path} is damaged or not VCF Zarr ({error}). Convert the genotypes again.") from None
+        raise InputError(f"{path} is damaged or not VCF Zarr ({error}). Copy it again, or make it again.") from None
     return ds.drop_encoding()
 
 
@@ -96,7 +92,4 @@ def read_store(path: UPath) -> xr.Dataset:
         else ("call_genotype", "variant_contig", "contig_id")
     )
     variables.require(ds, "sample_id", *needed, source=str(path))
-    if str(ds.attrs.get("source")).startswith("popscale"):
-        for name in set(ds) & set(variables.VARIABLES):
-            _refuse_lost_chunks(path / str(name))
     return ds

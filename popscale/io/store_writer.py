@@ -26,11 +26,12 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from popscale import progress
+from popscale.io.store_chunks import BLOSC_BLOCK, BLOSC_LEVEL
 from popscale.io.store_reader import address, plain_text
 
 _TASKS_PER_THREAD = 48
 _SPARSE = 0.01
-_UNSHUFFLED = Blosc("lz4", clevel=1, shuffle=Blosc.NOSHUFFLE, blocksize=2**18)
+_UNSHUFFLED = Blosc("lz4", BLOSC_LEVEL, Blosc.NOSHUFFLE, BLOSC_BLOCK)
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,21 @@ class _Target:
             self.put(place, np.asarray(values[extents]))
 
 
+def _attributes(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """As JSON can hold them. xarray makes an attribute of another store's fill value, and we use none."""
+    return {
+        name: value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+        for name, value in attrs.items()
+        if name != "_FillValue"
+    }
+
+
 def _create(path: UPath, array: xr.Variable, sizes: Mapping[str, int]) -> _Target:
     chunks = tuple(max(1, min(size, sizes.get(str(dim), size))) for dim, size in array.sizes.items())
     # Flags are nearly all alike, so the faster codec costs them little room.
     codec = "lz4" if array.dtype == bool else "zstd"
     shuffle = Blosc.BITSHUFFLE if array.dtype.itemsize == 1 else Blosc.SHUFFLE
-    target = _Target(path, chunks, Blosc(codec, clevel=1, shuffle=shuffle, blocksize=2**18))
+    target = _Target(path, chunks, Blosc(codec, BLOSC_LEVEL, shuffle, BLOSC_BLOCK))
     zarr.create_array(
         **address(path),
         shape=array.shape,
@@ -72,7 +82,7 @@ def _create(path: UPath, array: xr.Variable, sizes: Mapping[str, int]) -> _Targe
         compressors=target.compressor,
         # With a fill value, xarray would read that value as NaN. With none, every chunk must be written.
         fill_value=None,
-        attributes={**array.attrs, "_ARRAY_DIMENSIONS": list(map(str, array.dims))},
+        attributes={**_attributes(array.attrs), "_ARRAY_DIMENSIONS": list(map(str, array.dims))},
         zarr_format=2,
     )
     return target
@@ -112,5 +122,5 @@ def write_store(path: UPath, groups: Mapping[str, xr.Dataset], chunks: Mapping[s
     if lazy:
         _put_lazy(lazy)
     for group, ds in groups.items():
-        zarr.open_group(**address(path), path=group, mode="a", zarr_format=2, attributes=ds.attrs)
+        zarr.open_group(**address(path), path=group, mode="a", zarr_format=2, attributes=_attributes(ds.attrs))
     zarr.consolidate_metadata(zarr.open_group(**address(path), zarr_format=2).store, zarr_format=2)

@@ -14,7 +14,8 @@ from popscale.engine.checkpoint import Checkpoints
 from popscale.engine.executor import Resources, open_executor
 from popscale.errors import InputError, OptionError, require_between, require_seed
 from popscale.io.labels import Labels
-from popscale.io.models import read_model
+from popscale.io.models import read_model, store_of
+from popscale.io.sources import with_sources
 from popscale.kernels.likelihood import Doubles
 from popscale.kernels.linkage import Indices
 from popscale.kernels.tracts import CERTAIN
@@ -100,6 +101,7 @@ def local_ancestry(
     *,
     reference: xr.Dataset | Location | list[Location] | None = None,
     panel: Labels = None,
+    label_column: str | int | None = None,
     k: int | None = None,
     model: xr.Dataset | Location | None = None,
     map: Maps = None,
@@ -122,6 +124,8 @@ def local_ancestry(
         Other people of known ancestry, as files or a dataset.
     panel
         Each reference's ancestry, as a table or a mapping from ids. With no `reference`, it names samples of `ds`.
+    label_column
+        The panel's column of ancestries, by its header or its number from 1.
     k
         The number of ancestries. By default those of the references, and any more that the haplotypes show.
     model
@@ -136,7 +140,7 @@ def local_ancestry(
     paintable(genome, np.ones(ds.sizes["variants"], bool), quiet=True)
     require_between("--chunk-cm", chunk_cm, 1, 1e6)
     if model is None:
-        earlier, known = None, references.gather(ds, reference, panel, rng)
+        earlier, known = None, references.gather(ds, reference, panel, label_column, rng)
     elif reference is None and panel is None and k is None:
         earlier = read_model(model, "generations", "sample_ancestry")
         known, k = references.from_model(ds, earlier, rng), earlier.sizes["ancestries"]
@@ -183,4 +187,5 @@ def local_ancestry(
     )
     record = settings | {"references": people.references, "maps": ", ".join(map_names(map)), "rate": rate}
     kept = variables.carried_over(ds, merge, "local", record).assign({**painted, **estimates, **phased})
+    kept = with_sources(kept, known.outside, panel, None if isinstance(model, xr.Dataset | None) else store_of(model))
     return kept.drop_vars([] if linked else "sample_ancestry").assign_attrs(labels_linked=linked, rephased=bool(phased))

@@ -55,17 +55,21 @@ def from_model(ds: xr.Dataset, model: xr.Dataset, rng: np.random.Generator) -> R
 
 
 def gather(
-    ds: xr.Dataset, reference: xr.Dataset | Location | list[Location] | None, panel: Labels, rng: np.random.Generator
+    ds: xr.Dataset,
+    reference: xr.Dataset | Location | list[Location] | None,
+    panel: Labels,
+    label_column: str | int | None,
+    rng: np.random.Generator,
 ) -> References:
     if reference is None:
         if panel is None:
             return _none(ds)
-        inside, names = known_ancestries(panel, ds)
+        inside, names = known_ancestries(panel, ds, label_column)
         return _none(ds)._replace(names=names, inside=inside)
     others = reference if isinstance(reference, xr.Dataset) else read(reference, evidence="calls")
     if panel is None and "sample_label" not in others:
         raise OptionError("The references have no ancestries. Give --panel, a table of their ids and ancestries.")
-    labels, names = known_ancestries(panel, others)
+    labels, names = known_ancestries(panel, others, label_column)
     chosen = chosen_references(labels, rng)
     rows, swapped = match(ds, others, "the references")
     shared = rows >= 0

@@ -13,12 +13,14 @@ from popscale.errors import InputError, OptionError, some
 from popscale.io.lazy import as_lazy, given_phase
 from popscale.io.models import open_result, open_results
 from popscale.io.read import stem_of
-from popscale.io.staging import staged
+from popscale.io.sources import sources_in
 from popscale.io.tables import as_text, fixed_point, write_bytes
 from popscale.io.vcf_writer import write_vcf
 from popscale.paths import Location, checked_prefix, locate
 from popscale.report.gallery import as_results
 from popscale.results import rfmix
+from popscale.results.folder import written_into
+from popscale.results.ledger import EXPORT, Writer, identity
 
 _JUDGED_VARIANTS = 2000
 
@@ -103,7 +105,8 @@ def export(
     stem = checked_prefix(prefix) or stem_of(ds)
     if format != "pong":
         variables.require(ds, "tract_ancestry", source="The result")
-    with staged(locate(output), replace=True) as folder, here():
+    inputs = list(sources_in(ds, genotypes))
+    with written_into(locate(output), Writer(EXPORT, identity(ds)), inputs) as folder, here():
         match format:
             case "pong":
                 results = as_results(result) if isinstance(result, xr.Dataset) else open_results(result)

@@ -23,13 +23,34 @@ from popscale.results.summary import PROVENANCE, libraries, summarise
 
 log = logging.getLogger(__name__)
 
-REPORT = "report.html"
+REPORT, SUMMARY, LOG = "report.html", "summary.json", "run.log"
+EVERY_RUN = (STORE, REPORT, SUMMARY, LOG)
+
+
+def foreseen_names(method: str, ds: xr.Dataset, stem: str, ks: list[int], qc: bool) -> list[str]:
+    """The files that a run of this API function will write, as far as can be told before it starts."""
+    names = [*EVERY_RUN, *(name for k in ks for name in (f"ancestry.{k}.tsv", f"{stem}.{k}.Q"))]
+    if method in ("fit", "posterior") and "variants" in ds.dims:
+        names += ["variants.tsv", *(f"{stem}.{k}.P" for k in ks)]
+    if method == "qc" or qc:
+        names += [stem + suffix for suffix in text.QC_SUFFIXES]
+    if method == "local_ancestry":
+        names.append(f"{stem}.tracts.bed")
+    if method == "phase":
+        names.append(f"{stem}.phased.vcf.gz")
+    return names
+
+
+def main_result(results: dict[int, xr.Dataset]) -> xr.Dataset:
+    """That of the recommended K, or else the largest."""
+    largest = results[max(results)]
+    if "analysis" not in largest.attrs:
+        raise InputError("This dataset is no result. Give what fit or another analysis returned, with its attributes.")
+    return results.get(largest.attrs.get("recommended_k", -1), largest)
 
 
 def _stored(result: xr.Dataset) -> xr.Dataset:
     """The estimates and annotations of the loci that were used. No genotypes."""
-    if "analysis" not in result.attrs:
-        raise InputError("This dataset is no result. Give what fit or another analysis returned, with its attributes.")
     kept = result[[name for name in (*variables.ANNOTATIONS, *variables.RESULT_VARIABLES) if name in result]]
     used = {f"{kind}s": f"{kind}_used" for kind in ("variant", "cnv") if f"{kind}_used" in result}
     kept = kept.isel({dim: result[name].values for dim, name in used.items()}).drop_vars(used.values())
@@ -72,7 +93,7 @@ def write_files(result: xr.Dataset | xr.DataTree, folder: UPath, prefix: str | N
         if "draw_sample_ancestry" in each
     }
     summary = summarise(results)
-    main = results.get(summary["recommended_k"], results[max(results)])
+    main = main_result(results)
     stem = prefix or stem_of(main)
     _write_store(results, main, folder / STORE)
 
@@ -92,10 +113,6 @@ def write_files(result: xr.Dataset | xr.DataTree, folder: UPath, prefix: str | N
         _write_local(main, folder, stem)
     if summary["analysis"] == "phase" or summary["rephased"]:
         write_vcf(whole[max(whole)], folder / f"{stem}.phased.vcf.gz", {})
-    texts = {
-        "summary.json": json.dumps(summary, indent=2) + "\n",
-        "run.log": run_log,
-        REPORT: render(stem, results, summary),
-    }
+    texts = {SUMMARY: json.dumps(summary, indent=2) + "\n", LOG: run_log, REPORT: render(stem, results, summary)}
     for name, content in texts.items():
         (folder / name).write_bytes(content.encode())

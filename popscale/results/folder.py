@@ -2,57 +2,60 @@
 
 import hashlib
 import logging
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
 
 import xarray as xr
 from upath import UPath
 
+from popscale.admixture.job import parse_ks
 from popscale.engine.executor import here
 from popscale.errors import ResourceError, some
-from popscale.io.models import FORMAT_ATTRIBUTE, STORE
-from popscale.io.staging import remove, staged
+from popscale.io.models import store_of
+from popscale.io.read import expand, stem_of
+from popscale.io.sources import sources_in
+from popscale.io.staging import remove, settled, staged
 from popscale.paths import Location, checked_prefix, locate
-from popscale.results.files import REPORT, write_files
+from popscale.qc_options import QcOptions
+from popscale.report.gallery import as_results
+from popscale.results.files import EVERY_RUN, REPORT, foreseen_names, main_result, write_files
+from popscale.results.ledger import Ledger, Writer, identity
 
 log = logging.getLogger(__name__)
 
-# Names that a user might have used too, and how our files of those names begin.
-_OUR_OPENINGS = {
-    "variants.tsv": rb"contig(\tposition)?(\tid)?(\tref\talt)?\n",
-    "cnv_loci.tsv": rb"(contig|start|end|id|\t)*\n",
-    "summary.json": rb'{\s*"format_version": \d+,\s*"popscale_version"',
-    REPORT: rb'(?s).*name="generator" content="popscale"',
-}
+_FILE_OPTIONS = ("reference", "panel", "map", "supervised", "kinship", "bim", "model")
 
 
-def _is_someone_elses(path: UPath) -> bool:
-    # Another run may be replacing it just now.
-    with suppress(FileNotFoundError):
-        if path.name == STORE:
-            return path.exists() and not (
-                (path / ".zattrs").is_file() and FORMAT_ATTRIBUTE in (path / ".zattrs").read_text()
-            )
-        with path.open("rb") as file:
-            return not re.match(_OUR_OPENINGS[path.name], file.read(300))
-    return False
-
-
-def refuse_someone_elses(paths: Iterable[UPath]) -> None:
-    for path in filter(_is_someone_elses, paths):
-        raise ResourceError(f"{path} is not a popscale result, and would be replaced. Choose another folder.")
+def written_into(folder: UPath, writer: Writer, inputs: Iterable[UPath]) -> AbstractContextManager[UPath]:
+    """A hidden folder to write into, whose entries then replace only files of ours that are no inputs."""
+    if folder.is_file():
+        raise ResourceError(f"{folder} is a file. Give a folder for the results.")
+    return staged(folder, lambda new: Ledger(folder, inputs).admit(new, writer))
 
 
 class ResultFolder:
     def __init__(self, location: Location, prefix: str | None = None) -> None:
         self._path, self._prefix = locate(location), checked_prefix(prefix)
+        self._inputs: list[UPath] = []
         if self._path.is_file():
             raise ResourceError(f"{self._path} is a file. Give a folder for the results.")
-        refuse_someone_elses(self._path / name for name in (STORE, *_OUR_OPENINGS))
-        # Learn now, rather than after the fit, whether it can be written.
-        with staged(self._path, replace=False):
-            pass
+        self._refuse_replacing(EVERY_RUN)
+
+    def _refuse_replacing(self, names: Iterable[str]) -> None:
+        """Taking the lock also shows now, rather than after the fit, whether the folder can be written."""
+        with settled(self._path):
+            Ledger(self._path, self._inputs).refuse_replacing(names)
+
+    def expect(self, method: str, ds: xr.Dataset, options: Mapping[str, Any]) -> None:
+        """Note a run's inputs, and refuse it before the work if it is bound to replace what it must not."""
+        qc = options.get("qc")
+        options = {**options, **(vars(qc) if isinstance(qc, QcOptions) else {})}
+        self._inputs = [*sources_in(ds), *expand(filter(None, map(options.get, _FILE_OPTIONS)))]
+        if options.get("model"):
+            self._inputs.append(store_of(options["model"]))
+        ks = parse_ks(options["k"]) if options.get("k") else []
+        self._refuse_replacing(foreseen_names(method, ds, self._prefix or stem_of(ds), ks, bool(qc)))
 
     @contextmanager
     def work_space(self, work_dir: Location | None, job: object) -> Iterator[UPath]:
@@ -66,7 +69,9 @@ class ResultFolder:
 
     def save(self, result: xr.Dataset | xr.DataTree, run_log: str = "") -> UPath:
         """Write every file, and return the report's path."""
-        with staged(self._path, replace=True) as staging, here():
+        main = main_result(as_results(result))
+        writer = Writer(main.attrs["analysis"], identity(main))
+        with written_into(self._path, writer, [*self._inputs, *sources_in(result)]) as staging, here():
             write_files(result, staging, self._prefix, run_log)
             self._warn_of_orphans(staging)
         return self._path / REPORT
@@ -74,14 +79,17 @@ class ResultFolder:
     def _warn_of_orphans(self, staging: UPath) -> None:
         old, new = self._path / "variants.tsv", staging / "variants.tsv"
         staying = [path.name for path in self._path.glob("*.P") if not (staging / path.name).exists()]
-        if staying and new.exists() and old.exists() and old.read_bytes() != new.read_bytes():
-            log.warning("variants.tsv no longer lists the rows of %s, which came from other SNPs", some(staying))
+        # Another run may be replacing it just now.
+        with suppress(FileNotFoundError):
+            if staying and old.read_bytes() != new.read_bytes():
+                log.warning("variants.tsv no longer lists the rows of %s, which came from other SNPs", some(staying))
 
 
 def save(result: xr.Dataset | xr.DataTree, folder: Location, *, prefix: str | None = None) -> None:
     """Write an analysis's result as the command line does: `result.zarr`, tables, summary, log and report.
 
-    The files appear together, in place of any with the same names. `prefix` begins the names of `.Q` and
-    its like, and is by default the first input's name.
+    The files appear together, in place of an earlier result's. If one would replace an input, or a file that popscale
+    did not write, nothing is written. `prefix` begins the names of `.Q` and its like, and is by default the first
+    input's name.
     """
     ResultFolder(folder, prefix).save(result)

@@ -11,12 +11,13 @@ from popscale.errors import InputError, OptionError
 from popscale.io.labels import read_labels
 from popscale.io.models import STORE, open_results
 from popscale.io.read import stem_of
-from popscale.io.staging import staged
+from popscale.io.sources import sources_in
 from popscale.paths import Location, existing_file, locate
 from popscale.report.gallery import encoded, figures
 from popscale.report.page import render
 from popscale.results.files import REPORT
-from popscale.results.folder import refuse_someone_elses
+from popscale.results.folder import written_into
+from popscale.results.ledger import REBUILT_REPORT, Writer
 from popscale.results.summary import summarise
 
 _RUNS = ("run_log_likelihood", "run_converged", "run_trace")
@@ -86,13 +87,17 @@ def open_gathered(folders: Iterable[Location]) -> dict[int, xr.Dataset]:
 
 
 def write_report(
-    *folders: Location, output: Location | None = None, labels: Location | None = None, figure_format: str | None = None
+    *folders: Location,
+    output: Location | None = None,
+    labels: Location | None = None,
+    label_column: str | int | None = None,
+    figure_format: str | None = None,
 ) -> str:
     """Build `report.html` again from stored results, and return its path.
 
     Several folders, of other K or seeds, make one report with their ancestries aligned. It goes in `output`, which
-    one folder need not give. `labels` replaces the stored ones. With `figure_format` (`pdf`, `svg` or `png`), each
-    figure is also written as a file.
+    one folder need not give. `labels`, or its `label_column`, replaces the stored ones. With `figure_format` (`pdf`,
+    `svg` or `png`), each figure is also written as a file.
     """
     if not folders or (len(folders) > 1 and output is None):
         raise OptionError("Give one result's folder, or several and -o for the report that gathers them.")
@@ -100,14 +105,12 @@ def write_report(
         raise OptionError(f"Cannot save figures as {figure_format}. Give pdf, svg or png.")
     results, target = open_gathered(folders), locate(output or folders[0])
     target = target.parent if target.name == STORE else target
-    refuse_someone_elses([target / REPORT])
     if labels is not None:
-        named = variables.dataset(
-            sample_label=read_labels(existing_file(labels), results[max(results)].sample_id.values.tolist())
-        )
+        ids = results[max(results)].sample_id.values.tolist()
+        named = variables.dataset(sample_label=read_labels(existing_file(labels), ids, column=label_column))
         results = {k: result.assign(named) for k, result in results.items()}
     stem = stem_of(results[max(results)])
-    with staged(target, replace=True) as staging:
+    with written_into(target, Writer(REBUILT_REPORT, ""), list(sources_in(labels))) as staging:
         (staging / REPORT).write_bytes(render(stem, results, summarise(results)).encode())
         for name, figure in figures(results).items() if figure_format else ():
             (staging / f"{stem}.{name}.{figure_format}").write_bytes(encoded(figure, figure_format or "", _PRINT_DPI))

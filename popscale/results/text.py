@@ -12,6 +12,8 @@ from popscale.io.selection import site_names
 from popscale.io.tables import as_cells, fixed_point, write_bytes, write_table
 from popscale.io.vcf_writer import alt_alleles
 
+QC_SUFFIXES = (".samples.tsv", ".relatives.tsv", ".keep.txt", ".extract.txt")
+
 
 def write_loci(result: xr.Dataset, folder: UPath) -> None:
     """`variants.tsv` and `cnv_loci.tsv`, which name the rows of `.P` and `.C`."""
