@@ -31,6 +31,7 @@ _CALLS = ("variants", "samples", "ploidy")
 
 COHORT_VARIABLES = {
     "sample_id": Variable(("samples",), _TEXT, "Sample name"),
+    "sample_family_id": Variable(("samples",), _TEXT, "PLINK's FID"),
     "sample_sex": Variable(("samples",), _WHOLE, "1 for male, 2 for female, anything else for unknown"),
     "sample_label": Variable(("samples",), _TEXT, "Group for plots, or empty"),
     "sample_row": Variable(("samples",), _WHOLE, "Place in the input, before a selection"),
@@ -112,6 +113,7 @@ LOCAL_VARIABLES = {
     "call_ancestry": Variable(_CALLS, "i", "Ancestry of each allele, -1 for none, -2 for padding"),
     "contig_ancestry": Variable(("contigs", "samples", "ancestries"), _REAL, "Proportions on each contig"),
     "sample_is_reference": Variable(("samples",), _FLAG, "Whether the panel names the sample"),
+    "sample_haplotype_checksum": Variable(("samples",), _WHOLE, "Of the haplotypes that were painted"),
     "generations": Variable((), _REAL, "Generations since admixture"),
     "switch_error_rate": Variable((), _REAL, "Phase switch errors for each cM"),
     "variant_cm": Variable(("variants",), _REAL, "Genetic position"),
@@ -156,7 +158,7 @@ VARIABLES = COHORT_VARIABLES | RESULT_VARIABLES
 #: What names the rows of a result, and so always goes with it.
 ANNOTATIONS = (
     *("sample_id", "sample_label", "contig_id", "variant_contig", "variant_position", "variant_id", "variant_allele"),
-    *("cnv_id", "cnv_contig", "cnv_start", "cnv_end"),
+    *("sample_family_id", "cnv_id", "cnv_contig", "cnv_start", "cnv_end"),
 )
 
 
