@@ -12,6 +12,8 @@ from upath import UPath
 from popscale.errors import InputError, OptionError
 
 Location: TypeAlias = str | os.PathLike[str] | UPath
+#: How a contig's name starts if neither its file nor that file's name says which it is.
+UNNAMED_CONTIG = "unnamed_"
 
 
 def is_local(path: UPath) -> bool:
@@ -53,6 +55,12 @@ def existing_file(location: Location) -> UPath:
     if not path.is_file():
         raise InputError(f"{path} {'is a folder, not a file' if path.exists() else 'does not exist'}. Check the path.")
     return path
+
+
+def contig_in_name(path: UPath) -> str:
+    """As in `maps.chr22.txt`, or UK Biobank's `ukb22438_c22_b0_v2.bgen`. Empty if there is none."""
+    found = re.search(r"(?:chr(?:om)?_?|_c(?=\w+_b\d))0*(\d+|XY?|Z)(?![a-z\d])", path.name, re.IGNORECASE)
+    return found[1].upper() if found else ""
 
 
 def checked_prefix(prefix: str | None) -> str | None:

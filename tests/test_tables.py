@@ -9,7 +9,9 @@ from upath import UPath
 import popscale
 from popscale import InputError, OptionError, variables
 from popscale.io.cnv import read_cnv
-from popscale.io.labels import known_ancestries, new_ids, read_labels
+from popscale.io.labels import known_ancestries, read_labels
+from popscale.io.maps import read_maps
+from popscale.io.naming import new_ids
 from popscale.io.tables import fixed_point, write_table
 
 IDS = ["007", "NA", "s3"]
@@ -156,8 +158,8 @@ def test_na_is_no_ancestry(cohort):
 
 
 def test_ids_are_renamed_in_order_or_in_pairs(saved):
-    assert new_ids(saved("a\nb\nc\n"), IDS).tolist() == list("abc")
-    assert new_ids(saved("s3 c\n007 a\n"), IDS).tolist() == ["a", "NA", "c"]
+    assert new_ids(saved("a\nb\nc\n"), IDS).sample_id.values.tolist() == list("abc")
+    assert new_ids(saved("s3 c\n007 a\n"), IDS).sample_id.values.tolist() == ["a", "NA", "c"]
 
 
 def test_a_cnv_named_by_its_place_has_that_place(saved):
@@ -243,3 +245,56 @@ def test_a_vcf_comes_through_a_pipe(piped):
 
 def test_an_empty_list_of_genotypes_leaves_the_cnvs(saved):
     assert popscale.read([], cnv=saved(CNV)).sample_id.values.tolist() == IDS
+
+
+def each_row(text, *ends):
+    return "".join(f"{line}{end}\n" for line, end in zip(text.splitlines(), ends, strict=True))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CNV.replace("\nc1", "\n\t\tbp\tbp\t\t\t\nc1"),
+        CNV.replace("\nc1", "\nunits\t-\t(bp)\t(bp)\tcopies\tcopies\tcopies\nc1"),
+        CNV + "Called with Birdsuite\t\t\t\t\t\t\n",
+        each_row(CNV, "\tLooked at by", "\tAnna", "\t"),
+        each_row(CNV, "\tRemarks", "\t2 probes only", ""),
+        each_row(CNV, "", "\tcheck again", "\tfine"),
+        "sample\tc1\tc2\tBemerkung\n\tcopies\tcopies\t\n007\t2\t0\nNA\t1\t3\tlow yield\ns3\tNA\t2\t\nTotal\t3\t5\t\n",
+    ],
+    ids=["units", "named units", "footnote", "remarks", "ragged remarks", "unnamed remarks", "turned"],
+)
+@pytest.mark.parametrize("wanted", [IDS, None])
+def test_units_and_remarks_are_no_cnvs_or_samples(saved, text, wanted):
+    ds = read_cnv(saved(text), wanted)
+    assert (ds.sample_id.values.tolist(), ds.cnv_id.values.tolist()) == (IDS, ["c1", "c2"])
+    assert ds.cnv_copy_number.values.tolist() == [[2, 1, -1], [0, 3, 2]]
+
+
+def test_a_cell_may_have_line_breaks(saved):
+    text = 'id,note,pop\n007,"first\nsecond ""line""",A\ns3,5" tall,B\n'
+    assert read_labels(saved(text), IDS).tolist() == ["A", "", "B"]
+    with pytest.raises(InputError, match="line 2: a quote is never closed"):
+        read_labels(saved('id,pop\n007,"A\ns3,B\n'), IDS)
+
+
+def test_slips_in_a_panel_are_named(saved, caplog):
+    ds = variables.dataset(sample_id=IDS)
+    known_ancestries(saved("7 A\nNA B\nS3 A\n"), ds)
+    assert "nearly match: 7 for 007, S3 for s3" in caplog.text
+    with pytest.raises(InputError, match=r"YRI, YRI\. differ only"):
+        known_ancestries(saved("007 YRI\ns3 YRI.\n"), ds)
+
+
+def test_the_samples_of_a_turned_table_may_be_in_any_column(saved):
+    ds = read_cnv(saved("FID,c1,IID,c2\n1,2,007,0\n2,1,s3,3\n"))
+    assert (ds.sample_id.values.tolist(), ds.cnv_copy_number.values.tolist()) == (["007", "s3"], [[2, 1], [0, 3]])
+
+
+def test_a_map_from_a_spreadsheet(saved):
+    text = "chr\tpos\tcM\n1\t100,500\t0,125\n1\t1,200,000\t1,5\nTotal\t1,300,500\t1,625\n"
+    assert {name: points.tolist() for name, points in read_maps([saved(text)]).items()} == {
+        "1": [[100500, 1200000], [0.125, 1.5]]
+    }
+    with pytest.raises(InputError, match="whole bases"):
+        read_maps([saved("chr pos cM\n1 100.500 0\n1 200.250 1\n")])

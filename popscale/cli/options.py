@@ -31,13 +31,11 @@ Seed = Annotated[int, option("N", "The same seed gives the same result.")]
 class Genotypes:
     inputs: Annotated[
         list[str] | None,
-        Argument(
-            metavar="INPUT...", help="PLINK, VCF, BCF, BGEN, Beagle or VCF Zarr, as paths or URLs. Several are joined."
-        ),
+        Argument(metavar="INPUT...", help="PLINK, VCF, BCF, BGEN, EIGENSTRAT, Beagle or VCF Zarr. Several are joined."),
     ] = None
     labels: Annotated[str | None, option("FILE", "Sample ids and group names, for the plots.")] = None
     label_column: LabelColumn = None
-    ids: Annotated[str | None, option("FILE", "New names for the samples: in order, or as old and new.")] = None
+    ids: Annotated[str | None, option("FILE", "New sample ids: in order, as old and new, or a .sample.")] = None
     evidence: Annotated[str, option("KIND", "calls, PL, GL or AD. By default likelihoods, if calls are in doubt.")] = (
         "auto"
     )
@@ -99,6 +97,7 @@ class Analysis(Machine):
 
             analyse: Callable[..., Any] = getattr(popscale, method)
             ds, folder = source.read(), ResultFolder(self.output, self.prefix)
+            folder.expect(method, ds, options)
             with folder.work_space(
                 self.work_dir, job=(method, ds.attrs["inputs"], options.get("k"), self.seed)
             ) as work:

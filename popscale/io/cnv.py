@@ -15,8 +15,9 @@ from popscale import variables
 from popscale.errors import InputError, some
 from popscale.io import cnv_calls, cnv_table
 from popscale.io.samples import positions_in
+from popscale.io.sites import plain_name
 from popscale.io.tables import read_lines
-from popscale.variables import MISSING, PADDING
+from popscale.variables import FEMALE, MALE, MISSING, PADDING
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +103,27 @@ def read_cnv(path: UPath, sample_ids: Sequence[str] | None = None) -> xr.Dataset
         log.warning("Samples not in %s, whose CNVs count as missing: %d (%s)", path.name, len(absent), some(absent))
     if strangers := len(names) - (positions >= 0).sum():
         log.info("Samples of %s that match no genotyped sample, left out: %d", path.name, strangers)
-    copies: NDArray[np.int8] = np.where(positions >= 0, ds.cnv_copy_number.values[:, positions], np.int8(MISSING))
-    return ds.drop_dims("samples").assign(
-        variables.dataset(sample_id=np.array(sample_ids, object), cnv_copy_number=da.from_array(copies, name=False))
-    )
+    calls = {
+        name: da.from_array(np.where(positions >= 0, ds[name].values[:, positions], np.int8(MISSING)), name=False)
+        for name in ("cnv_copy_number", "cnv_differs")
+        if name in ds
+    }
+    return ds.drop_dims("samples").assign(variables.dataset(sample_id=np.array(sample_ids, object), **calls))
+
+
+def _by_sex(cnvs: xr.Dataset, sexes: NDArray[np.integer]) -> NDArray[np.int8]:
+    """The copy numbers, with one where a file calls no change and the sample's sex has one of that chromosome."""
+    copies = cnvs.cnv_copy_number.values.copy()
+    contigs = np.array(list(map(plain_name, cnvs.cnv_contig.values)))
+    for contig, sex in (("x", MALE), ("z", FEMALE)):
+        cells = np.ix_(contigs == contig, sexes == sex)
+        copies[cells] = np.where(cnvs.cnv_differs.values[cells] == 0, 1, copies[cells])
+    return copies
+
+
+def with_cnvs(ds: xr.Dataset, path: UPath) -> xr.Dataset:
+    """The cohort with this file's CNVs in place of any that it had."""
+    cnvs = read_cnv(path, list(ds.sample_id.values))
+    if "cnv_differs" in cnvs and "sample_sex" in ds:
+        cnvs["cnv_copy_number"].data = da.from_array(_by_sex(cnvs, ds.sample_sex.values), name=False)
+    return ds.drop_dims("cnvs", errors="ignore").assign(cnvs)

@@ -13,21 +13,37 @@ from upath import UPath
 
 from popscale import variables
 from popscale.errors import InputError
-from popscale.io.cnv_table import MOST_CELLS, copy_number, is_remark, position, role_of
+from popscale.io.cnv_table import MOST_CELLS, copy_number, is_units, position, role_of
 from popscale.io.sites import plain_name
-from popscale.io.tables import Row, number, read_lines, read_rows
+from popscale.io.tables import Row, as_it_reads, is_remark, number, read_lines, read_rows
 from popscale.variables import MISSING
 
 log = logging.getLogger(__name__)
 
-_PENNCNV = re.compile(r"\s*(\S+):(\d+)-(\d+)\s+numsnp=\S+\s+length=\S+\s+state\d+,cn=(\d+)\s+(\S+)")
+# The sample is the name of a file, which may have spaces.
+_PENNCNV = re.compile(
+    r"\s*(\S+):(\d+)-(\d+)\s+numsnp=\S+\s+length=\S+\s+state(\d+),cn=(\d+)\s+(\S+(?: [^\s=]+(?=\s|$))*)"
+)
 # Calls are of one locus if each covers this share of the other. A locus is kept if so many samples have it.
 _OVERLAP, _COMMON = 0.5, 0.01
 # A segment whose mean log2 ratio is nearer 0 than this is normal.
 _LEAST_RATIO = 0.3
 _WORDS = {"del": 1, "deletion": 1, "loss": 1, "dup": 3, "duplication": 3, "gain": 3}
 
-Call = tuple[str, str, int, int, int]
+# PennCNV lists only changes, but for this state: two copies of one haplotype.
+_PENNCNV_NO_CHANGE = "4"
+# Where two copies are a change in one sex.
+_SEX_LINKED = ("x", "y", "z", "w")
+
+
+class Call(NamedTuple):
+    sample: str
+    contig: str
+    start: int
+    end: int
+    copies: int
+    #: As in `cnv_differs`.
+    differs: int
 
 
 class Calls(NamedTuple):
@@ -41,7 +57,8 @@ def _penncnv(path: UPath) -> Iterator[Call]:
     for line_number, line in read_lines(path):
         if call := _PENNCNV.match(line):
             started = True
-            yield call[5], call[1], int(call[2]), int(call[3]), min(int(call[4]), 127)
+            contig, start, end, state, copies, sample = call.groups()
+            yield Call(sample, contig, int(start), int(end), min(int(copies), 127), int(state != _PENNCNV_NO_CHANGE))
         elif started:
             raise InputError(f"{path}, line {line_number}: this is no PennCNV call. Mend or remove that line.")
 
@@ -76,10 +93,17 @@ def _table(path: UPath) -> tuple[list[Call], bool] | None:
         copies = _from_ratio(cell) if value == "ratio" else _WORDS.get(cell.lower()) or copy_number(cell)
         family = row.cells[columns["family"]] + " " if "family" in columns else ""
         start, end = (position(path, row, columns[role]) for role in ("cnv_start", "cnv_end"))
-        return family + row.cells[sample], row.cells[columns["cnv_contig"]], start, end, copies
+        is_normal = value == "ratio" and copies == 2
+        differs = 1 if cell.lower() in _WORDS else 0 if is_normal else MISSING
+        contig = as_it_reads(row.cells[columns["cnv_contig"]])
+        if not (row.cells[sample] and contig):
+            raise InputError(f"{path}, line {row.line}: the sample or the chromosome is blank. Fill it in.")
+        return Call(family + row.cells[sample], contig, start, end, copies, differs)
 
-    calls = []
-    for row in (row for row in rows if not is_remark(row, header)):
+    calls: list[Call] = []
+    for row in rows:
+        if is_remark(row, header) or (not calls and is_units(row)):
+            continue
         # R writes no name above its row numbers.
         numbered = len(row.cells) == len(roles) + 1 and row.cells[0].isdecimal() and row.cells[-1] != ""
         try:
@@ -99,7 +123,7 @@ def read_calls(path: UPath, head: list[str]) -> Calls | None:
     found = (list(_penncnv(path)), False) if any(map(_PENNCNV.match, head)) else _table(path)
     if found is None:
         return None
-    table = pd.DataFrame(found[0], columns=["sample", "contig", "start", "end", "copies"])
+    table = pd.DataFrame(found[0], columns=Call._fields)
     if not len(table) or (table.end < table.start).any():
         raise InputError(f"{path} has no calls, or one that ends before it starts. Give the caller's own output.")
     return Calls(table, found[1])
@@ -122,32 +146,42 @@ def _loci(calls: pd.DataFrame, fewest: float) -> list[tuple[int, int]]:
     return sorted(loci)
 
 
-def _copies(calls: pd.DataFrame, loci: list[tuple[int, int]], samples: int, absent: int) -> Iterator[NDArray[np.int8]]:
-    """A sample has the copy number of its call that covers most of the locus, if that is at least half."""
-    starts, ends, people, copies = calls.sort_values("start")[["start", "end", "person", "copies"]].to_numpy().T
-    reached = np.maximum.accumulate(ends)
+def _at_loci(
+    calls: pd.DataFrame, loci: list[tuple[int, int]], samples: int, absent: tuple[int, int]
+) -> Iterator[NDArray[np.int8]]:
+    """Each sample's `copies` and `differs`, from its call that covers most of the locus, if that is at least half."""
+    calls = calls.sort_values("start")
+    starts, ends, people = calls[["start", "end", "person"]].to_numpy().T
+    values, reached = calls[["copies", "differs"]].to_numpy(), np.maximum.accumulate(ends)
     for start, end in loci:
         near = slice(np.searchsorted(reached, start), np.searchsorted(starts, end, side="right"))
         shared = np.minimum(ends[near], end) - np.maximum(starts[near], start) + 1
         covering = np.flatnonzero(shared >= _OVERLAP * (end - start + 1))
         covering = covering[np.argsort(shared[covering], kind="stable")]
-        row = np.full(samples, absent, np.int8)
-        row[people[near][covering]] = copies[near][covering]
+        row = np.full((samples, 2), absent, np.int8)
+        row[people[near][covering]] = values[near][covering]
         yield row
+
+
+def _changes(calls: pd.DataFrame, contig: str) -> pd.DataFrame:
+    """The calls that may be of a CNV."""
+    by_copies = (calls.copies >= 0) & ((calls.copies != 2) | (contig in _SEX_LINKED))
+    return calls[np.where(calls.differs == MISSING, by_copies, calls.differs == 1)]
 
 
 def merged(path: UPath, calls: Calls) -> xr.Dataset:
     people, names = pd.factorize(calls.table["sample"])
     spans: list[tuple[str, int, int]] = []
     rows: list[NDArray[np.int8]] = []
-    for _, on_contig in calls.table.assign(person=people).groupby(calls.table.contig.map(plain_name), sort=False):
-        loci = _loci(on_contig[(on_contig.copies != 2) & (on_contig.copies >= 0)], _COMMON * len(names))
+    by_contig = calls.table.assign(person=people).groupby(calls.table.contig.map(plain_name), sort=False)
+    for contig, on_contig in by_contig:
+        loci = _loci(_changes(on_contig, contig), _COMMON * len(names))
         spans += [(on_contig.contig.iloc[0], *locus) for locus in loci]
         if len(spans) * len(names) > MOST_CELLS:
             raise InputError(
                 f"{path} gives over {MOST_CELLS:,.0f} copy numbers. Keep only its commoner or surer calls."
             )
-        rows += _copies(on_contig, loci, len(names), MISSING if calls.tiled else 2)
+        rows += _at_loci(on_contig, loci, len(names), (MISSING, MISSING) if calls.tiled else (2, 0))
     if not spans:
         raise InputError(f"{path} has no CNV that {_COMMON:.0%} of its samples share. Give calls of common CNVs.")
     log.info(
@@ -160,5 +194,6 @@ def merged(path: UPath, calls: Calls) -> xr.Dataset:
         cnv_contig=np.array(contigs, object),
         cnv_start=np.array(starts, np.int64),
         cnv_end=np.array(ends, np.int64),
-        cnv_copy_number=np.array(rows),
+        cnv_copy_number=np.array([row[:, 0] for row in rows]),
+        cnv_differs=np.array([row[:, 1] for row in rows]),
     )

@@ -4,15 +4,15 @@ import logging
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 
 import numpy as np
 import xarray as xr
 from upath import UPath
 
 from popscale import variables
-from popscale.errors import InputError
-from popscale.io.tables import Row, read_rows, write_table
+from popscale.errors import InputError, some
+from popscale.io.tables import Row, as_it_reads, is_remark, number, read_rows, write_table
 from popscale.variables import MISSING
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,9 @@ _ROLES = {
     "copies": re.compile(r"cn|copy_?(number|num)|copies|(cnv_)?value"),
     "ratio": re.compile(r"seg(ment)?_?(mean|cn)|log2(_?ratio)?"),
     "type": re.compile(r"(cnv_?|sv_?)?type"),
-    "unused": re.compile(r"(cnv_?|sv_?)?(length|len|size|width|genes?|strand|freq|frequency|af|notes?|comments?)"),
+    "unused": re.compile(
+        r"(cnv_?|sv_?)?(length|len|size|width|genes?|strand|freq|frequency|af|notes?|comments?|remarks?|description)"
+    ),
 }
 _VARIABLES = ("cnv_id", "cnv_contig", "cnv_start", "cnv_end")
 _NO_CALL = {"", ".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-1", "-9"}
@@ -54,9 +56,37 @@ def role_of(cell: str) -> str | None:
     return next((name for name, pattern in _ROLES.items() if pattern.fullmatch(plain)), None)
 
 
-def is_remark(row: Row, header: Row) -> bool:
-    """A comment, a row of totals, or the header again."""
-    return row.cells == header.cells or row.cells[0].startswith("#") or row.cells[0].lower() in ("total", "sum", "mean")
+def _is_word(cell: str) -> bool:
+    return cell.lower() not in _NO_CALL and np.isnan(number(cell))
+
+
+def is_units(row: Row) -> bool:
+    """Of the row below a header: it has no number, and either no id or some words after it."""
+    has_number = not all(np.isnan(number(cell)) for cell in row.cells[1:])
+    return not has_number and (row.cells[0].lower() in _NO_CALL or any(map(_is_word, row.cells[1:])))
+
+
+def _without_remarks(path: UPath, header: Row, body: list[Row], wanted: set[str]) -> tuple[Row, list[Row]]:
+    """Leave out the rows that hold no CNV, and the columns that are mostly words and neither a sample nor a place."""
+    body = [row for row in body if not is_remark(row, header)]
+    body = body[1:] if len(body) > 1 and is_units(body[0]) else body
+    names, remarks = [], set()
+    for column, (name, *cells) in enumerate(zip_longest(header.cells, *(row.cells for row in body), fillvalue="")):
+        role = None if name in wanted else role_of(name)
+        if column == 0 or name in wanted or role not in (None, "unused", "type", "family"):
+            continue
+        words = set(filter(_is_word, set(cells)))
+        if role or (words and 2 * sum(map(words.__contains__, cells)) > sum(map(bool, cells))):
+            names.append(name)
+            remarks.add(column)
+    # A table that is all words is no table with remarks, and its first cell will say so.
+    if not remarks or all(role_of(name) for at, name in enumerate(header.cells) if at and at not in remarks):
+        return header, body
+    log.info("Columns of %s that hold no copy numbers, left out: %s", path.name, some(names, 10))
+    header, *body = (
+        row._replace(cells=[cell for at, cell in enumerate(row.cells) if at not in remarks]) for row in (header, *body)
+    )
+    return header, body
 
 
 def _columns(path: UPath, header: Row, wanted: set[str]) -> tuple[dict[str, int], list[int]]:
@@ -70,6 +100,20 @@ def _columns(path: UPath, header: Row, wanted: set[str]) -> tuple[dict[str, int]
         kinds[0] = "cnv_id"
     annotations = {kind: kinds.index(kind) for kind in _VARIABLES if kind in kinds}
     return annotations, [column for column, cell in enumerate(header.cells) if cell and not kinds[column]]
+
+
+def _sample_column(header: Row, body: list[Row], wanted: set[str]) -> int | None:
+    """The column of sample ids, if the samples are in rows."""
+    if not wanted.isdisjoint(header.cells):
+        return None
+    roles = list(map(role_of, header.cells))
+    if "sample" in roles:
+        return roles.index("sample")
+    return 0 if any(row.cells[0] in wanted for row in body) else None
+
+
+def _moved_first(row: Row, column: int) -> Row:
+    return row._replace(cells=[*row.cells[column : column + 1], *row.cells[:column], *row.cells[column + 1 :]])
 
 
 def _find_header(path: UPath, rows: Iterator[Row], wanted: set[str]) -> tuple[Row, Iterator[Row]]:
@@ -89,10 +133,14 @@ def _find_header(path: UPath, rows: Iterator[Row], wanted: set[str]) -> tuple[Ro
     at = next((index for index, row in enumerate(head) if is_header(row.cells)), 0)
     header, body = head[at], list(chain(head[at + 1 :], rows))
     # R writes no name above its row names.
-    if body and all(len(row.cells) == len(header.cells) + 1 for row in body):
+    ends = [row.cells[-1] for row in body if len(row.cells) == len(header.cells) + 1]
+    if len(ends) == len(body) and any(cell and not _is_word(cell) for cell in ends):
         header = header._replace(cells=["", *header.cells])
-    in_rows = wanted.isdisjoint(header.cells) and any(row.cells[0] in wanted for row in body)
-    if not in_rows and role_of(header.cells[0]) != "sample":
+    sample_column = _sample_column(header, body, wanted)
+    if sample_column:
+        header, *body = (_moved_first(row, sample_column) for row in (header, *body))
+    header, body = _without_remarks(path, header, body, wanted)
+    if sample_column is None:
         return header, iter(body)
     if uneven := [row for row in body if len(row.cells) != len(header.cells)]:
         raise InputError(
@@ -124,8 +172,6 @@ def read_table(path: UPath, wanted: set[str]) -> xr.Dataset:
     described: dict[str, list[str | int]] = {name: [] for name in _VARIABLES}
     numbers, has_minus_one = [], False
     for row in rows:
-        if is_remark(row, header_row):
-            continue
         if len(row.cells) <= max(columns[-1], *annotations.values()) or any(row.cells[len(header) :]):
             raise InputError(
                 f"{path}, line {row.line}: {len(row.cells)} cells, against {len(header)} in the header. "
@@ -135,24 +181,27 @@ def read_table(path: UPath, wanted: set[str]) -> xr.Dataset:
             numbers.append(np.array([copy_number(row.cells[column]) for column in columns], np.int8))
         except ValueError as error:
             sample = next(header[column] for column in columns if row.cells[column] == error.args[0])
+            is_turned = row.line == header_row.line
+            place = f"sample {sample}, column {row.cells[0]}" if is_turned else f"line {row.line}, column {sample}"
             raise InputError(
-                f"{path}, line {row.line}, column {sample}: {error.args[0]!r} is no copy number. "
+                f"{path}, {place}: {error.args[0]!r} is no copy number. "
                 f"Give a whole number up to {_MOST_COPIES}, with 2 for normal, or NA."
             ) from None
         cnv, contig = (row.cells[annotations[name]] if name in annotations else "" for name in ("cnv_id", "cnv_contig"))
         has_minus_one |= "-1" in row.cells
         region = re.fullmatch(r"(\w+):(\d{1,18})-(\d{1,18})", cnv.replace(",", "")) or ("", "", "0", "0")
         described["cnv_id"].append(cnv)
-        described["cnv_contig"].append(contig or region[1])
+        described["cnv_contig"].append(as_it_reads(contig or region[1]))
         for name, from_id in (("cnv_start", region[2]), ("cnv_end", region[3])):
             described[name].append(position(path, row, annotations[name]) if name in annotations else int(from_id))
     if not numbers:
         raise InputError(f"{path} has a header but no CNVs. Add a row of copy numbers for each.")
 
     copies = np.array(numbers)
+    presence = {}
     if copies.max() == 1 and not has_minus_one:
         log.warning("%s has only 0 and 1, so it is read as presence: 1 is a CNV, and 0 is none", path.name)
-        copies = np.where(copies < 0, copies, 2 - copies)
+        presence, copies = {"cnv_differs": copies}, np.where(copies < 0, copies, 2 - copies)
     elif copies.max() == 1 or (copies == 0).sum() > (copies > 0).sum():
         raise InputError(
             f"{path} has mostly 0s, or only -1, 0 and 1, so it may mark changes. "
@@ -161,6 +210,7 @@ def read_table(path: UPath, wanted: set[str]) -> xr.Dataset:
     return variables.dataset(
         sample_id=np.array([header[column] for column in columns], object),
         cnv_copy_number=copies,
+        **presence,
         **{
             name: np.array(cells, object if isinstance(cells[0], str) else np.int64)
             for name, cells in described.items()

@@ -9,7 +9,7 @@ from upath import UPath
 
 from popscale.errors import InputError, some
 from popscale.io.samples import no_shared_samples
-from popscale.io.tables import number, read_rows
+from popscale.io.tables import is_remark, number, read_rows
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,8 @@ def read_kinship(path: UPath, sample_ids: Sequence[str]) -> tuple[NDArray[np.int
     pairs, values, strangers = [], [], []
     for row in rows:
         cells = dict(zip(names, row.cells, strict=False))
+        if is_remark(row, header):
+            continue
         if len(row.cells) < len(names) or (
             np.isnan(value := number(cells["kinship"])) and cells["kinship"].lower() not in ("nan", "na")
         ):

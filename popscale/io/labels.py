@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from popscale.errors import InputError, OptionError, some
-from popscale.io.samples import no_shared_samples
+from popscale.io.samples import no_shared_samples, warn_of_near_misses
 from popscale.io.tables import Row, all_lines, as_it_reads, read_cells, read_rows
 from popscale.paths import Location, existing_file
 
@@ -118,14 +118,6 @@ def column_of(rows: list[list[str]], most_varied: bool) -> NDArray[np.object_]:
     )
 
 
-def new_ids(path: UPath, sample_ids: Sequence[str]) -> NDArray[np.object_]:
-    """From pairs of an old id and a new one or, if the first column has no old id, from a line for each sample."""
-    renamed = {cells[0]: cells[1] for _, cells in read_cells(path) if len(cells) == 2}
-    if renamed.keys().isdisjoint(sample_ids):
-        return column_of(in_row_order(path, len(sample_ids)), most_varied=True)
-    return np.array([renamed.get(name, name) for name in sample_ids], object)
-
-
 def _with_families(rows: list[Row], known: set[str]) -> list[Row]:
     """Where ids repeat between families, a sample is known as FID_IID, which then takes the IID's place."""
     joined = ["_".join(row.cells[:2]) for row in rows]
@@ -181,6 +173,7 @@ def read_labels(
     body = rows[len(above) if len(above) <= 3 else 1 :]
     if strangers := [_cell(row, id_column) for row in body if _cell(row, id_column) not in known]:
         log.info("Ids in %s that match no sample: %d (%s)", path.name, len(strangers), some(strangers, 10))
+    warn_of_near_misses({_cell(row, id_column) for row in rows} - known, known.difference(labels), path)
     if expect_all and (unlabelled := [name for name in sample_ids if not labels.get(name)]):
         log.warning("Samples with no label in %s: %d (%s)", path.name, len(unlabelled), some(unlabelled, 10))
     return np.array([labels.get(name, "") for name in sample_ids], object)
@@ -202,7 +195,7 @@ def _is_pop_file(path: UPath, sample_ids: set[str]) -> bool:
     if any(sample_ids.intersection(row.cells) for row in read_rows(path)):
         return False
     words = {line.strip() for _, line in all_lines(path)}
-    return ".pop" in path.suffixes or (sample_ids.isdisjoint(words) and not any(read_rows(path)))
+    return ".pop" in path.suffixes or (any(words) and sample_ids.isdisjoint(words) and not any(read_rows(path)))
 
 
 def known_ancestries(source: Labels, ds: xr.Dataset, column: Column = None) -> tuple[NDArray[np.int64], list[str]]:
@@ -223,9 +216,9 @@ def known_ancestries(source: Labels, ds: xr.Dataset, column: Column = None) -> t
     numbers, names = pd.factorize(np.where(is_unknown, np.array(None), labels), sort=True)
     if not len(names):
         raise InputError("No sample has a known ancestry. Give each reference's id and its ancestry.")
-    spellings = Counter(str(name).lower() for name in names)
-    if alike := [name for name in names if spellings[str(name).lower()] > 1]:
-        raise InputError(f"The ancestries {some(alike)} differ only in letter case. Spell each one way.")
+    words = [str(name).casefold().strip(".,;:") for name in names]
+    if alike := [name for name, word in zip(names, words, strict=True) if words.count(word) > 1]:
+        raise InputError(f"The ancestries {some(alike)} differ only in letter case or a stop. Spell each one way.")
     log.info(
         "Known ancestries: %s",
         some((f"{name} {count}" for name, count in zip(names, np.bincount(numbers[numbers >= 0]), strict=True)), 20),

@@ -10,7 +10,8 @@ from upath import UPath
 
 from popscale.errors import InputError
 from popscale.io.sites import plain_name
-from popscale.io.tables import Row, number, read_rows
+from popscale.io.tables import Row, base_pairs, is_remark, number, read_rows
+from popscale.paths import contig_in_name
 
 #: For each plain contig name, or "" where the file names none: positions and their cM, as two rows.
 GeneticMap = dict[str, NDArray[np.float64]]
@@ -20,6 +21,8 @@ _HEADERS = {
     "cm": r"(?!.*(rate|mb)).*(cm|genetic|map)",
     "position": r"pos|bp|physical",
 }
+# Fractional positions that end below this are in Mb, or have points between their thousands.
+_SHORTEST = 1000
 
 
 def _columns(path: UPath, above: list[Row], first: list[Row]) -> tuple[int | None, int, int]:
@@ -52,16 +55,20 @@ def _read_one(path: UPath) -> GeneticMap:
     contig, position, cm = _columns(path, above, head)
     points: dict[str, list[tuple[float, float, int]]] = {}
     for row in chain(head, rows):
+        if is_remark(row, above[-1] if above else None):
+            continue
         cells = row.cells + [""] * (len(head[0].cells) - len(row.cells))
-        point = number(cells[position]), number(cells[cm]), row.line
-        if abs(point[0] + point[1]) < np.inf:
-            points.setdefault("" if contig is None else cells[contig], []).append(point)
-        # Maps that were joined end to end repeat their header.
-        elif not above or row.cells != above[-1].cells:
+        point = base_pairs(cells[position]), number(cells[cm]), row.line
+        if not abs(point[0] + point[1]) < np.inf:
             raise InputError(f"{path}, line {row.line}: the position or cM is no number. Mend or remove that line.")
+        points.setdefault("" if contig is None else cells[contig], []).append(point)
     maps = {}
     for name, listed in points.items():
         positions, cms, lines = np.array(sorted(listed)).T
+        if positions[-1] < _SHORTEST and (positions % 1).any():
+            raise InputError(
+                f"{path} has positions such as {positions[-1]:g}. Give them in whole bases, with no points."
+            )
         if (falls := np.diff(cms) < -1e-6).any():
             raise InputError(
                 f"{path}, line {lines[1:][falls][0]:.0f}: cM falls as the position rises. Give a cumulative map."
@@ -75,6 +82,5 @@ def read_maps(paths: Iterable[UPath]) -> GeneticMap:
     for path in paths:
         for name, points in _read_one(path).items():
             # A file with no contig column usually has the contig in its name.
-            in_name = re.search(r"chr(\d+|[XZ])(?![a-z\d])", path.name, re.IGNORECASE)
-            maps[name or (plain_name(in_name[1]) if in_name else "")] = points
+            maps[name or plain_name(contig_in_name(path))] = points
     return maps

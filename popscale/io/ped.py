@@ -9,13 +9,17 @@ from upath import UPath
 from popscale import variables
 from popscale.errors import InputError
 from popscale.io import plink
+from popscale.io.columns import Layout, read_columns, sample_variables, site_variables
 from popscale.io.lazy import as_lazy
 from popscale.io.tables import read_cells
-from popscale.paths import with_extension
+from popscale.paths import existing_file
 from popscale.variables import MISSING
 
 _MOST_BYTES = 4e9
-_NO_ALLELE = ("0", ".", "-", "N")
+_MAP = Layout("contig, id, cM and position", ("CHROM ID CM POS", "CHROM ID POS"), needed="CHROM ID POS")
+_NO_ALLELE = ("0", ".")
+# Alleles to PLINK, unless it is told that one of them means no call.
+_PERHAPS_NO_ALLELE = ("-", "N", "?")
 
 
 def _codes(ped: UPath, variants: int) -> tuple[NDArray[np.object_], NDArray[np.int16], list[str]]:
@@ -44,32 +48,49 @@ def _codes(ped: UPath, variants: int) -> tuple[NDArray[np.object_], NDArray[np.i
     )
 
 
+def _two_alleles(codes: NDArray[np.int16]) -> tuple[NDArray[np.int16], NDArray[np.int16], NDArray[np.bool_]]:
+    """Each variant's first allele, its first other one, and whether it has a third. An absent one is missing."""
+    rows, called = np.arange(len(codes)), codes != MISSING
+    first = codes[rows, called.argmax(axis=1)]
+    others = called & (codes != first[:, None])
+    second = np.where(others.any(axis=1), codes[rows, others.argmax(axis=1)], MISSING)
+    return first, second, (others & (codes != second[:, None])).any(axis=1)
+
+
+def _blank_no_calls(codes: NDArray[np.int16], spellings: list[str]) -> None:
+    """A mark such as `-` means no call if it is never half of a call, and stands beside two alleles somewhere."""
+    for code in (spellings.index(mark) for mark in _PERHAPS_NO_ALLELE if mark in spellings):
+        is_mark = codes == code
+        is_paired = np.array_equal(is_mark[:, 0::2], is_mark[:, 1::2])
+        if is_paired and (_two_alleles(codes)[2] & is_mark.any(axis=1)).any():
+            codes[is_mark] = MISSING
+
+
 def read_ped(ped: UPath) -> xr.Dataset:
-    """As in PLINK 2, REF is the commoner allele."""
-    if not (sites := with_extension(ped.with_suffix(""), ".map")).is_file():
-        raise InputError(f"{ped} has no {sites.name} beside it, so it holds no genotypes that can be read. Give both.")
+    """As in PLINK 2, REF is the commoner allele, or else the first."""
+    ped, map_file = existing_file(ped), ped.with_suffix(".map")
+    if not map_file.is_file():
+        raise InputError(f"{ped} has no {map_file.name} beside it to say what its variants are. Give both.")
     if ped.fs.size(ped.path) > _MOST_BYTES:
         raise InputError(
             f"{ped} is past the limit of {_MOST_BYTES / 1e9:g} GB for text. Convert it with plink2 --make-pgen."
         )
-    lines = [(number, cells) for number, cells in read_cells(sites) if not cells[0].startswith("#")]
-    if wrong := next((number for number, cells in lines if len(cells) not in (3, 4)), not lines):
-        raise InputError(f"{sites}, line {wrong:d}: expected contig, id, cM and position. Mend or remove that line.")
-    people, codes, spellings = _codes(ped, len(lines))
+    sites = read_columns(map_file, _MAP)
+    people, codes, spellings = _codes(ped, len(sites.lines))
+    kept = plink.unexcluded(map_file, sites.positions())
+    codes, names = codes[kept], sites.cells["ID"][kept]
 
-    low, high = np.where(codes < 0, codes.max(), codes).min(axis=1), codes.max(axis=1)
-    if (third := ((codes > low[:, None]) & (codes < high[:, None])).any(axis=1)).any():
-        raise InputError(
-            f"{ped} has over two alleles at {lines[third.argmax()][1][1]}. Mend that variant, or give a VCF."
-        )
-    ref = np.where((codes == high[:, None]).sum(axis=1) > (codes == low[:, None]).sum(axis=1), high, low)
-    alt = np.where(low < high, low + high - ref, MISSING)
-    alleles = np.array([*spellings, "0"], object)[np.column_stack([np.where(high < 0, MISSING, ref), alt])]
+    _blank_no_calls(codes, spellings)
+    first, second, has_third = _two_alleles(codes)
+    if has_third.any():
+        raise InputError(f"{ped} has over two alleles at {names[has_third.argmax()]}. Mend it, or give a VCF.")
+    is_second_commoner = 2 * (codes == first[:, None]).sum(axis=1) < (codes != MISSING).sum(axis=1)
+    ref, alt = np.where(is_second_commoner, [second, first], [first, second])
+    alleles = np.array([*spellings, "0"], object)[np.column_stack([ref, alt])]
     calls = variables.dataset(
         call_genotype=np.where(codes < 0, MISSING, codes != ref[:, None]).astype(np.int8).reshape(len(codes), -1, 2)
     )
-    contigs, names, positions = np.array([(cells[0], cells[1], cells[-1]) for _, cells in lines], object).T
-    ds = plink.site_variables(sites, [number for number, _ in lines], contigs, names, positions, alleles)
-    ds = ds.assign(plink.sample_variables({"FID": people[:, 0], "IID": people[:, 1], "SEX": people[:, 4]}))
+    ds = site_variables(sites.cells["CHROM"][kept], names, sites.positions()[kept], alleles)
+    ds = ds.assign(sample_variables({"FID": people[:, 0], "IID": people[:, 1], "SEX": people[:, 4]}))
     lazy = as_lazy(calls.call_genotype)
     return ds.assign(variables.dataset(call_genotype=lazy, call_genotype_mask=lazy < 0))

@@ -1,128 +1,73 @@
 """PLINK 1 filesets. As in PLINK 2 and bio2zarr, REF is the `.bim` file's column 6."""
 
+import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
 from functools import partial
-from itertools import chain, product
+from itertools import chain
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from dask.array.core import normalize_chunks
 from numpy.typing import NDArray
 from upath import UPath
 
 from popscale import variables
-from popscale.errors import InputError
-from popscale.io.lazy import as_lazy, chunk_shape, encoded_rows, lazy_calls, slices
-from popscale.io.tables import read_lines, write_bytes
-from popscale.paths import existing_file, is_local, with_extension
-from popscale.variables import FEMALE, MALE, PADDING, UNKNOWN_SEX
+from popscale.errors import InputError, some
+from popscale.io.columns import Layout, Texts, companion, read_columns, sample_variables, site_variables
+from popscale.io.lazy import as_lazy, chunk_shape, encoded_rows
+from popscale.io.tables import write_bytes
+from popscale.io.two_bit import ByteRows, Code, lazy_matrix
+from popscale.paths import existing_file, with_extension
+from popscale.variables import MISSING, PADDING, UNKNOWN_SEX
+
+log = logging.getLogger(__name__)
 
 EXTENSIONS = (".bed", ".bim", ".fam")
+#: A `.psam` or `.pvar` is a `.fam` or `.bim` that may have a header.
+SAMPLES = Layout(
+    "six columns (family, id, father, mother, sex, phenotype)",
+    ("FID IID PAT MAT SEX PHENO", "FID IID PAT MAT SEX"),
+    needed="IID",
+    optional="FID SEX",
+)
+SITES = Layout(
+    "six columns (contig, id, cM, position, allele 1, allele 2)",
+    ("CHROM ID CM POS ALT REF", "CHROM ID POS ALT REF"),
+    needed="CHROM POS ID REF ALT",
+    optional="FILTER",
+)
 
 _MAGIC = b"\x6c\x1b\x01"
 # By two-bit code: column 5 twice, missing, one of each, column 6 twice.
-_CALLS = np.array([[1, 1], [-1, -1], [0, 1], [0, 0]], np.int8)
-_CODES_OF_BYTE = (np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3
-_CALLS_OF_BYTE = _CALLS[_CODES_OF_BYTE].reshape(256, 8).view(np.uint64)[:, 0]
-_CALLS_OF_TWO_BYTES = np.stack(np.meshgrid(_CALLS_OF_BYTE, _CALLS_OF_BYTE), axis=2).reshape(-1, 2)
-_SEXES = {"1": MALE, "m": MALE, "male": MALE, "2": FEMALE, "f": FEMALE, "female": FEMALE}
-_INDICES_PER_TAKE = 2**16
+_CODE = Code([[1, 1], [MISSING, MISSING], [0, 1], [0, 0]], shifts=(0, 2, 4, 6))
+# The variants in which to look at each row's last byte at once, and the fewest in which a blank sample is no chance.
+_PROBED_VARIANTS, _TELLING_VARIANTS = 500, 200
+_NO_NAME = re.compile(r"\s|^#|^$")
 
 
-def _six_columns(path: UPath, meaning: str) -> tuple[list[int], NDArray[np.object_]]:
-    """A `.bim` or `.fam` file's line numbers and cells."""
-    numbers, cells = [], []
-    for number, line in read_lines(path):
-        row = line.split()
-        if len(row) != 6:
-            row = re.split(r"\s*[\t,;]\s*", line.strip().strip(",;"))
-        if len(row) == 6 and not line.startswith("#"):
-            numbers.append(number)
-            cells += row
-        elif any(row) and not line.startswith("#"):
-            raise InputError(f"{path}, line {number}: expected six columns ({meaning}). Mend or remove that line.")
-    if not numbers:
-        raise InputError(f"{path} is empty. Copy it again, or write the fileset again with PLINK.")
-    return numbers, np.array(cells, object).reshape(-1, 6)
-
-
-def sample_variables(columns: Mapping[str, NDArray[np.object_]]) -> xr.Dataset:
-    """From PLINK's FID, IID and SEX, of which only IID is needed."""
-    ids = columns["IID"]
-    if len(set(ids)) < len(ids) and "FID" in columns:
-        ids = columns["FID"] + "_" + ids
-    sexes = [_SEXES.get(cell.lower(), UNKNOWN_SEX) for cell in columns.get("SEX", [""] * len(ids))]
-    return variables.dataset(sample_id=ids, sample_sex=np.array(sexes, np.int8))
-
-
-def site_variables(
-    path: UPath,
-    lines: list[int],
-    contigs: NDArray[np.object_],
-    names: NDArray[np.object_],
-    cells: NDArray[np.object_],
-    alleles: NDArray[np.object_],
-) -> xr.Dataset:
-    """From the text of each variant's line. `cells` are the positions."""
-    try:
-        positions = cells.astype(np.float64)
-    except ValueError:
-        positions = pd.to_numeric(cells, errors="coerce")
-    if (wrong := ~(np.abs(positions) < 2**40)).any():
-        raise InputError(
-            f"{path}, line {lines[wrong.argmax()]}: {cells[wrong.argmax()]!r} is no position. Give a number."
-        )
-    indices, contig_ids = pd.factorize(contigs)
-    return variables.dataset(
-        contig_id=np.asarray(contig_ids, object),
-        variant_contig=indices.astype(np.int32),
-        variant_position=positions.astype(np.int64),
-        variant_length=np.fromiter(map(len, alleles[:, 0]), np.int32),
-        variant_id=names.copy(),
-        variant_id_mask=names == ".",
-        variant_allele=alleles,
-    )
-
-
-def _read_fam(path: UPath) -> xr.Dataset:
-    _, cells = _six_columns(path, "family, id, father, mother, sex, phenotype")
-    return sample_variables({"FID": cells[:, 0], "IID": cells[:, 1], "SEX": cells[:, 4]})
+def read_samples(path: UPath) -> xr.Dataset:
+    return sample_variables(read_columns(path, SAMPLES).cells)
 
 
 def read_bim(path: UPath) -> xr.Dataset:
-    lines, cells = _six_columns(path, "contig, id, cM, position, allele 1, allele 2")
-    return site_variables(path, lines, cells[:, 0], cells[:, 1], cells[:, 3], cells[:, [5, 4]])
+    sites = read_columns(path, SITES)
+    alleles = np.column_stack([sites.cells["REF"], sites.cells["ALT"]])
+    return site_variables(sites.cells["CHROM"], sites.cells["ID"], sites.positions(), alleles)
 
 
-def _read_codes(bed: UPath, row_bytes: int, variants: slice, columns: slice) -> NDArray[np.uint8]:
-    """Some bytes of some of the `.bed` file's rows."""
-    first, count = len(_MAGIC) + variants.start * row_bytes, variants.stop - variants.start
-    if columns == slice(0, row_bytes):
-        data = bed.fs.cat_file(bed.path, start=first, end=first + count * row_bytes)
-    elif is_local(bed):
-        data = np.memmap(bed.path, np.uint8, "r", first, (count, row_bytes))[:, columns].tobytes()
-    else:
-        rows = range(first, first + count * row_bytes, row_bytes)
-        starts = [row + columns.start for row in rows]
-        stops = [row + columns.stop for row in rows]
-        data = b"".join(bed.fs.cat_ranges([bed.path] * count, starts, stops, on_error="raise"))
-    return np.frombuffer(data, np.uint8).reshape(count, -1)
+def unexcluded(source: UPath, positions: NDArray[np.int64]) -> NDArray[np.bool_] | slice:
+    """The variants to keep. In PLINK's files a negative position marks one to leave out."""
+    kept = positions >= 0
+    if kept.all():
+        return slice(None)
+    if not kept.any():
+        raise InputError(f"Every position in {source} is negative, which tells PLINK to leave it out. Mend them.")
+    log.info("Variants of %s with a negative position, left out as in PLINK: %d", source.name, (~kept).sum())
+    return kept
 
 
-def _read_chunk(
-    bed: UPath, row_bytes: int, variants: slice, samples: slice
-) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
-    codes = _read_codes(bed, row_bytes, variants, slice(samples.start // 4, -(-samples.stop // 4)))
-    pairs = (np.append(codes, np.uint8(0)) if codes.size % 2 else codes.ravel()).view("<u2")
-    decoded = np.empty((len(pairs), 2), np.uint64)
-    # `take` first widens its indices, so give it no more than the cache holds.
-    for first in range(0, len(pairs), _INDICES_PER_TAKE):
-        part = slice(first, first + _INDICES_PER_TAKE)
-        _CALLS_OF_TWO_BYTES.take(pairs[part], axis=0, out=decoded[part], mode="clip")
-    calls = decoded.ravel()[: codes.size].view(np.int8).reshape(len(codes), -1, 2)[:, : samples.stop - samples.start]
-    return calls, np.broadcast_to(False, calls.shape[:2])
+def _read_chunk(file: ByteRows, variants: slice, samples: slice) -> NDArray[np.int8]:
+    return _CODE.read(file, variants, samples)
 
 
 def _check_bed(bed: UPath, bim: UPath, fam: UPath, variants: int, samples: int) -> None:
@@ -144,35 +89,39 @@ def _check_bed(bed: UPath, bim: UPath, fam: UPath, variants: int, samples: int) 
         )
 
 
-def _check_last_byte(bed: UPath, fam: UPath, variants: int, samples: int) -> None:
+def _last_codes(file: ByteRows, variants: slice) -> NDArray[np.int64]:
+    """Those in the last two bytes of each row."""
+    tail = file.read(variants, slice(max(0, file.stride - 2), file.stride))
+    return _CODE.codes_of_byte[tail].reshape(len(tail), -1)
+
+
+def _check_last_byte(file: ByteRows, fam: UPath, variants: int, samples: int) -> None:
     """Four samples share a byte, so the size cannot show a `.fam` that is a line or two off. The padding can."""
-    row_bytes, rows = -(-samples // 4), min(variants, 500)
-    tail = _read_codes(bed, row_bytes, slice(0, rows), slice(max(0, row_bytes - 2), row_bytes))
-    codes = _CODES_OF_BYTE[tail].reshape(rows, -1)
-    calls, padding = np.split(codes, [codes.shape[1] - (4 * row_bytes - samples)], axis=1)
-    too_few = np.ptp(padding, axis=0).any()
-    is_blank = np.count_nonzero(calls, axis=0) == 0
+    batches = [slice(at, min(at + _PROBED_VARIANTS, variants)) for at in range(0, variants, _PROBED_VARIANTS)]
+    codes = _last_codes(file, batches[0])
+    last = codes.shape[1] - 1 - (4 * file.stride - samples)
+    too_few = np.ptp(codes[:, last + 1 :], axis=0).any()
     # A byte's first sample cannot be padding, and a blank one proves little beside other blank ones.
-    too_many = rows >= 200 and samples > 4 and samples % 4 != 1 and is_blank[-1] and not is_blank[:4].any()
+    may_be_padding = samples > 4 and samples % 4 != 1 and codes[:, :4].any(axis=0).all()
+    # Padding reads as homozygous for column 5, as a sample may be for a long stretch, but not throughout.
+    has_calls = (_last_codes(file, batch)[:, last].any() for batch in batches)
+    too_many = may_be_padding and variants >= _TELLING_VARIANTS and not any(has_calls)
     if too_few or too_many:
         raise InputError(
-            f"{fam} lists {samples:,} samples, but {bed.name} holds calls for {'more' if too_few else 'fewer'}. "
+            f"{fam} lists {samples:,} samples, but {file.path.name} holds calls for {'more' if too_few else 'fewer'}. "
             "Use the .fam that PLINK wrote with it, and drop samples with plink --remove."
         )
 
 
-def read_plink(prefix: UPath) -> xr.Dataset:
-    bed, bim, fam = (existing_file(with_extension(prefix, extension)) for extension in EXTENSIONS)
-    ds = read_bim(bim).assign(_read_fam(fam))
+def read_plink(bed: UPath) -> xr.Dataset:
+    bed, bim, fam = existing_file(bed), companion(bed.with_suffix(""), ".bim"), companion(bed.with_suffix(""), ".fam")
+    ds = read_bim(bim).assign(read_samples(fam))
     shape = ds.sizes["variants"], ds.sizes["samples"]
+    file = ByteRows(bed, len(_MAGIC), -(-shape[1] // 4))
     _check_bed(bed, bim, fam, *shape)
-    _check_last_byte(bed, fam, *shape)
-    chunks = normalize_chunks(chunk_shape(shape[1]), shape)
-    readers = {
-        (row, column): partial(_read_chunk, bed, -(-shape[1] // 4), variants, samples)
-        for (row, variants), (column, samples) in product(*(enumerate(slices(axis)) for axis in chunks))
-    }
-    return ds.assign(lazy_calls(readers, chunks))
+    _check_last_byte(file, fam, *shape)
+    ds = ds.assign(lazy_matrix(partial(_read_chunk, file), shape, chunk_shape(shape[1])))
+    return ds.isel(variants=unexcluded(bim, ds.variant_position.values))
 
 
 def _encode(calls: NDArray[np.int8]) -> bytes:
@@ -183,6 +132,33 @@ def _encode(calls: NDArray[np.int8]) -> bytes:
     codes = np.zeros((len(calls), -(-calls.shape[1] // 4) * 4), np.uint8)
     codes[:, : calls.shape[1]] = np.where((first | second) < 0, 1, refs + (refs > 0))
     return bytes((codes[:, 0::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6).data)
+
+
+def _require_words(names: Iterable[str], what: str, mend: str) -> None:
+    """PLINK splits a line at any space, takes one that starts with # for a comment, and has no quotes."""
+    if unfit := [repr(name) for name in names if _NO_NAME.search(name)]:
+        raise InputError(
+            f"PLINK cannot hold {what} that is empty, has a space or starts with #: {some(unfit)}. "
+            f"{mend}, or write a Zarr store."
+        )
+
+
+def individual_ids(families: Texts, ids: Texts) -> Texts:
+    """PLINK's IIDs: the sample ids, less the FID that was put before them if any repeated."""
+    own = np.array([name.removeprefix(f"{family}_") for family, name in zip(families, ids, strict=True)], object)
+    were_joined = (own != ids).all() and len(set(own)) < len(own)
+    return own if were_joined else ids
+
+
+def _fam_ids(ds: xr.Dataset) -> tuple[Texts, Texts]:
+    """The FID and IID that read back as each sample's id."""
+    ids = ds.sample_id.values.astype(object)
+    _require_words(ids, "a sample id", "Rename them with --ids")
+    if "0" in ids:
+        raise InputError("PLINK takes the sample id 0 for nobody. Rename it with --ids, or write a Zarr store.")
+    families = ds.sample_family_id.values if "sample_family_id" in ds else ids
+    families = np.where([bool(_NO_NAME.search(family)) for family in families], ids, families)
+    return families, individual_ids(families, ids)
 
 
 def write_plink(ds: xr.Dataset, prefix: UPath) -> None:
@@ -197,12 +173,14 @@ def write_plink(ds: xr.Dataset, prefix: UPath) -> None:
             "Write a Zarr store or a VCF instead, or --exclude them."
         )
     ref, alt = np.where(alleles[:, :2] == "", "0", alleles[:, :2]).T
-    ids = ds.sample_id.values
-    names = ds.variant_id.values if "variant_id" in ds else ["."] * len(ref)
+    families, ids = _fam_ids(ds)
+    names = [name or "." for name in ds.variant_id.values] if "variant_id" in ds else ["."] * len(ref)
+    _require_words(ds.contig_id.values[np.unique(ds.variant_contig.values)], "a contig's name", "Rename the contig")
+    _require_words((name.lstrip("#") for name in names), "a variant id", "Rename them")
     sexes = ds.sample_sex.values.clip(0) if "sample_sex" in ds else [UNKNOWN_SEX] * len(ids)
     sites = ds.contig_id.values[ds.variant_contig.values], names, ds.variant_position.values, alt, ref
     bim = "".join("{}\t{}\t0\t{}\t{}\t{}\n".format(*site) for site in zip(*sites, strict=True))
-    fam = "".join(f"{name}\t{name}\t0\t0\t{sex}\t-9\n" for name, sex in zip(ids, sexes, strict=True))
+    fam = "".join("{}\t{}\t0\t0\t{}\t-9\n".format(*person) for person in zip(families, ids, sexes, strict=True))
     bed = chain([_MAGIC], encoded_rows(_encode, as_lazy(ds.call_genotype)))
     for extension, batches in zip(EXTENSIONS, (bed, [bim.encode()], [fam.encode()]), strict=True):
         write_bytes(with_extension(prefix, extension), batches)

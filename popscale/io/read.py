@@ -7,59 +7,58 @@ from collections.abc import Iterable
 from glob import has_magic
 from typing import Any
 
-import numpy as np
 import xarray as xr
 from upath import UPath
 
 from popscale import progress, variables
 from popscale.errors import InputError, OptionError, some
-from popscale.io import pgen, plink
-from popscale.io.cnv import read_cnv
+from popscale.io import eigenstrat
+from popscale.io.bgen_reader import read_bgen
+from popscale.io.cnv import read_cnv, with_cnvs
 from popscale.io.combine import combine
 from popscale.io.evidence import with_evidence
-from popscale.io.labels import Column, new_ids, read_labels
+from popscale.io.labels import Column, read_labels
+from popscale.io.naming import new_ids
 from popscale.io.ped import read_ped
+from popscale.io.pgen import read_pgen
+from popscale.io.plink import read_plink
 from popscale.io.selection import Names, select
+from popscale.io.sources import with_sources
 from popscale.io.store_reader import is_store, read_store
-from popscale.io.tables import read_cells
 from popscale.paths import Location, existing_file, is_pipe, locate, with_extension
 
 log = logging.getLogger(__name__)
 
+# By the extension of the file of calls, in the order in which a prefix is tried.
+_READERS = {
+    ".bed": read_plink,
+    ".pgen": read_pgen,
+    ".ped": read_ped,
+    **dict.fromkeys(eigenstrat.EXTENSIONS, eigenstrat.read_eigenstrat),
+    ".bgen": read_bgen,
+}
+# The other files of a fileset, and the files of calls that they may go with.
+_LISTS = {
+    re.compile(r"\.(bim|fam)(\.zst|\.gz)?$"): (".bed", ".pgen"),
+    re.compile(r"\.(pvar|psam)(\.zst|\.gz)?$"): (".pgen",),
+    re.compile(r"\.(snp|ind)(\.txt|\.gz)?$"): eigenstrat.EXTENSIONS,
+}
 # What PLINK and bcftools leave beside genotypes.
-_COMPANIONS = (".log", ".nosex", ".hh", ".tbi", ".csi", ".bgi", ".sample")
+_COMPANIONS = (".log", ".nosex", ".hh", ".tbi", ".csi", ".bgi", ".pgi", ".sample")
 _EXTENSION = re.compile(
-    r"(\.(bed|bim|fam|vcf|bcf|vcz|zarr|beagle|pgen|bgen|ped|tsv|csv|txt))?(\.b?gz)?$", re.IGNORECASE
+    r"(\.(bed|bim|fam|vcf|bcf|vcz|zarr|beagle|pgen|bgen|ped|\w*geno(\.txt)?|tsv|csv|txt))?(\.b?gz)?$", re.IGNORECASE
 )
 
 
-def _with_sample_file(ds: xr.Dataset, path: UPath) -> xr.Dataset:
-    """A BGEN file's samples are often named only in the `.sample` file beside it."""
-    if not path.is_file():
-        return ds
-    rows = [cells for _, cells in read_cells(path)]
-    if len(rows) != ds.sizes["samples"] + 2 or len(set(map(len, rows))) > 1:
-        raise InputError(
-            f"{path} does not have two header lines and then {ds.sizes['samples']:,} samples. Give the BGEN file's own."
-        )
-    columns = dict(zip(map(str.upper, rows[0]), np.array(rows[2:], object).T, strict=True))
-    first = next(iter(columns.values()))
-    return ds.assign(plink.sample_variables(columns | {"FID": first, "IID": columns.get("ID_2", first)}))
-
-
 def _read_genotypes(path: UPath) -> xr.Dataset:
-    if path.suffix == ".bed":
-        return plink.read_plink(path.with_suffix(""))
-    if path.suffix == ".pgen":
-        return pgen.read_pgen(path.with_suffix(""))
-    if path.suffix == ".ped":
-        return read_ped(existing_file(path))
+    for extension, reader in _READERS.items():
+        if path.name.lower().endswith(extension):
+            return reader(path)
     if path.is_file() or is_pipe(path):
         # Imported here because it loads Numba, which converting the other formats has no use for.
         from popscale.io.vcf import read_vcf
 
-        ds = read_vcf(existing_file(path))
-        return _with_sample_file(ds, path.with_suffix(".sample")) if path.suffix == ".bgen" else ds
+        return read_vcf(existing_file(path))
     if is_store(path):
         return read_store(path)
     problem = "is a folder but not a whole Zarr store" if path.exists() else "does not exist"
@@ -77,13 +76,15 @@ def _matches(pattern: UPath) -> list[UPath]:
 
 
 def _main_file(path: UPath) -> UPath:
-    """The file of calls, for any way of naming a PLINK fileset."""
-    for main, *others in (plink.EXTENSIONS, pgen.EXTENSIONS, (".ped",)):
-        if path.suffix in others:
-            return path.with_suffix(main)
-        if not (path.is_file() or is_store(path)) and with_extension(path, main).exists():
-            return with_extension(path, main)
-    return path
+    """The file of calls, for any way of naming a fileset."""
+    for pattern, extensions in _LISTS.items():
+        if pattern.search(path.name):
+            mains = [path.with_name(pattern.sub(extension, path.name)) for extension in extensions]
+            return next((main for main in mains if main.exists()), mains[0])
+    if path.is_file() or is_store(path):
+        return path
+    mains = [with_extension(path, extension) for extension in _READERS]
+    return next((main for main in mains if main.exists()), path)
 
 
 def expand(inputs: Iterable[Any]) -> list[UPath]:
@@ -109,8 +110,8 @@ def read(
     Parameters
     ----------
     inputs
-        Paths or fsspec URLs of PLINK filesets, VCF, BCF, BGEN or Beagle files, or VCF Zarr stores. The variants of
-        several are joined in order, and their samples are matched by id.
+        Paths or fsspec URLs of PLINK or EIGENSTRAT filesets, VCF, BCF, BGEN or Beagle files, or VCF Zarr stores. The
+        variants of several are joined in order, and their samples are matched by id.
     cnv
         CNVs: a table of copy numbers, a caller's calls or segments, or a VCF.
     labels
@@ -118,7 +119,7 @@ def read(
     label_column
         The column of that table that holds the names, by its header or by its number from 1.
     ids
-        New names for the samples, one to a line in their order, or as pairs of old and new.
+        New names for the samples, one to a line in their order, as pairs of old and new, or as a `.sample` or `.fam`.
     evidence
         `calls`, or the field that becomes `call_likelihood`: `PL`, `GL` or `AD`. By default, likelihoods if there
         are any and they leave the calls in doubt.
@@ -136,22 +137,21 @@ def read(
                 advance("")
         ds = combine(with_evidence(parts, evidence))
         if ids is not None:
-            ds = ds.assign(variables.dataset(sample_id=new_ids(existing_file(ids), list(ds.sample_id.values))))
+            renamed = new_ids(existing_file(ids), list(ds.sample_id.values))
+            ds = ds.drop_vars("sample_family_id", errors="ignore").assign(renamed)
     elif cnv is None:
         raise OptionError("There is nothing to read. Give genotype files, a copy-number table (--cnv), or both.")
     if cnv is not None:
         paths.append(table := existing_file(cnv))
-        if parts:
-            ds = ds.drop_dims("cnvs", errors="ignore").assign(read_cnv(table, list(ds.sample_id.values)))
-        else:
-            ds = read_cnv(table)
+        ds = with_cnvs(ds, table) if parts else read_cnv(table)
     if repeated := [name for name, count in Counter(ds.sample_id.values).items() if count > 1]:
         log.warning("Sample ids that stand more than once, each fitted as its own sample: %s", some(repeated))
     if labels is not None:
         names = read_labels(existing_file(labels), list(ds.sample_id.values), column=label_column)
         ds = ds.assign(variables.dataset(sample_label=names))
     # Names alone: a path or URL may say more than its owner wants to pass on with a result.
-    return select(ds, keep, remove, extract, exclude, region).assign_attrs(inputs=[path.name for path in paths])
+    ds = select(ds, keep, remove, extract, exclude, region).assign_attrs(inputs=[path.name for path in paths])
+    return with_sources(ds, paths, labels, ids, keep, remove, extract, exclude)
 
 
 def stem_of(ds: xr.Dataset) -> str:

@@ -1,12 +1,17 @@
 """Matching samples between files by id."""
 
+import logging
+import re
 from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
+from upath import UPath
 
 from popscale.errors import InputError, some
+
+log = logging.getLogger(__name__)
 
 
 def positions_in(ids: Iterable[str], source: object, wanted: Iterable[str], wanted_source: object) -> NDArray[np.intp]:
@@ -22,6 +27,18 @@ def positions_in(ids: Iterable[str], source: object, wanted: Iterable[str], want
     if (positions < 0).all():
         raise no_shared_samples(ids, source, wanted, wanted_source)
     return positions
+
+
+def warn_of_near_misses(strangers: Iterable[str], unlisted: Iterable[str], path: UPath) -> None:
+    """Ids are matched exactly, but a typist changes their case and a spreadsheet drops their leading zeros."""
+
+    def roughly(name: str) -> str:
+        return re.sub(r"^0+|[\W_]", "", name.casefold())
+
+    by_rough_id = {roughly(name): name for name in unlisted if roughly(name)}
+    pairs = [f"{name} for {by_rough_id[roughly(name)]}" for name in strangers if roughly(name) in by_rough_id]
+    if pairs:
+        log.warning("Ids in %s that are not used, since they only nearly match: %s", path.name, some(sorted(pairs), 10))
 
 
 def no_shared_samples(ids: Iterable[str], source: object, others: Iterable[str], other_source: object) -> InputError:

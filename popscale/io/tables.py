@@ -10,7 +10,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain, dropwhile
+from itertools import chain, dropwhile, islice
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -29,8 +29,13 @@ DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bgz": gzip.open, ".zst": zs
 
 _SEPARATORS = "\t;,| "
 # Marks that come with text pasted from a page, or with files joined end to end.
-_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
-_ROWS_TO_JUDGE_BY = 50
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff"))
+# Hyphens, the minus sign, and the wide letters and digits of East Asian keyboards.
+_LOOKALIKES = dict.fromkeys((0x2010, 0x2011, 0x2212), "-") | {0xFEE0 + code: chr(code) for code in range(33, 127)}
+_GROUPED_DIGITS = re.compile(r"\d{1,3}(([,' \u00a0\u202f]\d{3})+|(\.\d{3}){2,})")
+_SUMMARIES = ("total", "totals", "sum", "mean", "average")
+_MOST_LINES_IN_A_CELL = 20
+ROWS_TO_JUDGE_BY = 50
 _NUMBERS_PER_BATCH = 2**20
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$)")
 
@@ -67,25 +72,38 @@ def read_lines(path: UPath) -> Iterator[tuple[int, str]]:
     return (numbered for numbered in all_lines(path) if not numbered[1].isspace())
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def split_line(path: UPath, line_number: int, line: str, separator: str) -> list[str]:
     line = line if line.isascii() else line.translate(_INVISIBLE)
     line = line.strip() if separator == " " else line.rstrip("\n")
     if '"' not in line:
         return line.split() if separator == " " else [cell.strip() for cell in line.split(separator)]
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line_number}: {error}. Check its quotes.") from None
+
+
+def _whole_rows(path: UPath, lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, str]]:
+    """A spreadsheet puts quotes round a cell that has line breaks."""
+    unclosed = re.compile(rf'(?:^|[{separator}])"(?:[^"]|"")*\Z')
+    for line_number, line in lines:
+        rest = islice(lines, _MOST_LINES_IN_A_CELL)
+        while line.count('"') % 2 and unclosed.search(line):
+            _, more = next(rest, (0, ""))
+            if not more:
+                raise InputError(f"{path}, line {line_number}: a quote is never closed. Mend that line.")
+            line = f"{line.rstrip()} {more}"
+        yield line_number, line
 
 
 def _split(path: UPath) -> Iterator[Row]:
     """The rows with any filled cell. The separator is the first of tab, semicolon, comma, bar and space in most."""
     lines = read_lines(path)
-    head = [line for _, line in zip(range(_ROWS_TO_JUDGE_BY), lines, strict=False)]
+    head = [line for _, line in zip(range(ROWS_TO_JUDGE_BY), lines, strict=False)]
     splitting = Counter({mark: sum(mark in line.strip() for _, line in head) for mark in _SEPARATORS})
     separator = next((mark for mark in _SEPARATORS if 2 * splitting[mark] > len(head)), " ")
-    for line_number, line in chain(head, lines):
-        try:
-            cells = _cells(line, separator)
-        except csv.Error as error:
-            raise InputError(f"{path}, line {line_number}: {error}. Check its quotes.") from None
+    for line_number, line in _whole_rows(path, chain(head, lines), separator):
+        cells = split_line(path, line_number, line, separator)
         if any(cells):
             yield Row(line_number, list(map(_from_text, cells)) if "'" in line else cells, separator)
 
@@ -103,16 +121,30 @@ def read_cells(path: UPath) -> Iterator[tuple[int, list[str]]]:
 
 def as_it_reads(name: str) -> str:
     """One spelling for names that look the same, whatever their spaces, hyphens and accents are made of."""
-    visible = unicodedata.normalize("NFC", name.translate(_INVISIBLE))
-    return re.sub("[\u2010\u2011]", "-", " ".join(visible.split()))
+    visible = name.translate(_INVISIBLE).translate(_LOOKALIKES)
+    return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def number(cell: str) -> float:
     """NaN for anything else. A comma is a decimal mark, since a row with commas between cells has none inside."""
     try:
-        return float(cell.replace(",", "."))
+        return float(cell.replace(",", ".").replace("\u2212", "-"))
     except ValueError:
         return np.nan
+
+
+def base_pairs(cell: str) -> float:
+    """As `number`, but its digits may be grouped in thousands."""
+    is_grouped = not cell.isdecimal() and _GROUPED_DIGITS.fullmatch(cell)
+    return number(re.sub(r"\D", "", cell) if is_grouped else cell)
+
+
+def is_remark(row: Row, header: Row | None) -> bool:
+    """A comment, a footnote, a row of totals, or the header again, as in tables that were joined end to end."""
+    first = row.cells[0]
+    is_footnote = (" " in first or first == "```") and not any(row.cells[1:])
+    is_header = header is not None and row.cells == header.cells
+    return is_footnote or is_header or first.startswith("#") or first.lower() in _SUMMARIES
 
 
 def fixed_point(values: NDArray[Any], separator: str) -> Iterator[bytes]:
