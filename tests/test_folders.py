@@ -66,6 +66,34 @@ def test_a_file_that_the_user_has_edited_or_linked_is_theirs(fits, tmp_path):
         popscale.save(fits[3], tmp_path)
 
 
+def test_no_command_replaces_its_input(small, fileset, tmp_path, monkeypatch):
+    popscale.save(popscale.qc(small), tmp_path, prefix="cohort")
+    popscale.save(popscale.fit(small, k=2), tmp_path, prefix="cohort")
+    (tmp_path / "link").symlink_to(tmp_path)
+    before = plain.contents(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for command in (
+        ("qc", "--labels", "cohort.samples.tsv"),
+        ("qc", "--keep", "link/cohort.keep.txt"),
+        ("qc", "--kinship", "cohort.relatives.tsv"),
+        ("fit", "-k", 2, "--labels", "ancestry.2.tsv"),
+        ("project", "--model", "."),
+    ):
+        done = plain.run(command[0], fileset, *command[1:], "-o", tmp_path)
+        assert done.exit_code == 4 and "is an input of this run" in done.output, command
+    assert plain.contents(tmp_path) == before
+
+
+def test_an_input_is_not_outdated_and_the_api_does_not_replace_it(small, fileset, tmp_path):
+    popscale.save(popscale.fit(small, k=2, qc=True), tmp_path, prefix="a")
+    ds = popscale.read(fileset, keep=tmp_path / "a.keep.txt", extract=tmp_path / "a.extract.txt")
+    for result in (popscale.qc(ds, merge=False), popscale.fit(ds, k=[1, 2], qc=True)):
+        with pytest.raises(ResourceError, match="is an input of this run"):
+            popscale.save(result, tmp_path, prefix="a")
+    popscale.save(popscale.fit(ds, k=2), tmp_path, prefix="a")
+    assert outdated(tmp_path) >= {"a.samples.tsv"} and {"a.keep.txt", "a.extract.txt"} < names(tmp_path)
+
+
 def test_an_export_replaces_neither_a_users_file_nor_another_result(painted, fits, tmp_path):
     (tmp_path / "chr1.msp.tsv").write_text("#Subpopulation order/codes: A=0\n#chm\n1\t5\t9\t0.00\t0.12\t3\t0\t0\n")
     with pytest.raises(ResourceError, match="not a popscale result"):

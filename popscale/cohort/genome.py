@@ -17,7 +17,7 @@ from popscale.io.maps import GeneticMap, read_maps
 from popscale.io.read import expand
 from popscale.io.sites import plain_name
 from popscale.kernels.likelihood import Doubles
-from popscale.paths import Location, existing_file
+from popscale.paths import UNNAMED_CONTIG, Location, existing_file
 
 log = logging.getLogger(__name__)
 
@@ -110,6 +110,8 @@ def _interpolated(name: str, positions: Doubles, points: Doubles, rate: float) -
 
 
 def _points(maps: GeneticMap, contig: Contig, alone: bool) -> Doubles | None:
+    if alone and len(maps) == 1 and contig.name.startswith(UNNAMED_CONTIG):
+        return next(iter(maps.values()))
     name = plain_name(contig.name)
     # PLINK's and Eagle's maps call a human's X 23.
     return next(

@@ -54,19 +54,54 @@ def _records(
     return bgzf.compress(text.replace(b"\0", b"") if not lines.all() else text)
 
 
+def _qualities(ds: xr.Dataset) -> NDArray[np.object_]:
+    if "variant_quality" not in ds:
+        return np.full(ds.sizes["variants"], ".", object)
+    values = ds.variant_quality.values
+    known = ~np.isnan(values)
+    distinct, kinds = np.unique(values[known], return_inverse=True)
+    cells = np.full(len(values), ".", object)
+    cells[known] = np.array([np.format_float_positional(value, trim="-") for value in distinct], object)[kinds]
+    return cells
+
+
+def _filters(ds: xr.Dataset) -> NDArray[np.object_]:
+    cells = np.full(ds.sizes["variants"], "", object)
+    if "variant_filter" in ds and "filter_id" in ds:
+        for name, applies in zip(ds.filter_id.values, ds.variant_filter.values.T, strict=True):
+            cells[applies] += np.where(cells[applies] == "", name, ";" + name)
+    return np.where(cells == "", ".", cells)
+
+
+def _infos(ds: xr.Dataset) -> NDArray[np.object_]:
+    """END, where REF does not give it."""
+    cells = np.full(ds.sizes["variants"], ".", object)
+    if "variant_length" in ds:
+        lengths = ds.variant_length.values.astype(np.int64)
+        has_end = lengths != np.fromiter(map(len, ds.variant_allele.values[:, 0]), np.int64)
+        cells[has_end] = [f"END={end}" for end in (ds.variant_position.values + lengths - 1)[has_end]]
+    return cells
+
+
 def _sites(ds: xr.Dataset, layout: str) -> NDArray[np.object_]:
     alleles, count = ds.variant_allele.values, ds.sizes["variants"]
     names = ds.variant_id.values if "variant_id" in ds else ["."] * count
-    columns = (
-        ds.contig_id.values[ds.variant_contig.values],
-        ds.variant_position.values.tolist(),
-        names,
-        alleles[:, 0],
-        alt_alleles(alleles),
-    )
-    return np.array(
-        ["{}\t{}\t{}\t{}\t{}\t.\t.\t.\t".format(*site) + layout for site in zip(*columns, strict=True)], object
-    )
+    places = ds.contig_id.values[ds.variant_contig.values], ds.variant_position.values.tolist(), names
+    columns = *places, alleles[:, 0], alt_alleles(alleles), _qualities(ds), _filters(ds), _infos(ds)
+    template = "{}\t" * len(columns) + layout
+    return np.array([template.format(*site) for site in zip(*columns, strict=True)], object)
+
+
+def _site_definitions(ds: xr.Dataset) -> Iterator[str]:
+    """The header's lines for contigs, filters and END."""
+    lengths = ds.contig_length.values if "contig_length" in ds else np.zeros(ds.sizes["contigs"])
+    for name, length in zip(ds.contig_id.values, lengths, strict=True):
+        yield f"##contig=<ID={name},length={int(length)}>" if length > 0 else f"##contig=<ID={name}>"
+    for name in ds.filter_id.values if "filter_id" in ds else ():
+        if name != "PASS":
+            yield f'##FILTER=<ID={name},Description="As in the input">'
+    if "variant_length" in ds:
+        yield '##INFO=<ID=END,Number=1,Type=Integer,Description="Last position on the reference">'
 
 
 def _parts(ds: xr.Dataset, fields: Mapping[str, Field], notes: Sequence[str]) -> Iterator[bytes]:
@@ -75,7 +110,7 @@ def _parts(ds: xr.Dataset, fields: Mapping[str, Field], notes: Sequence[str]) ->
     }
     header = [
         *("##fileformat=VCFv4.2", f"##source=popscale-{__version__}", *notes),
-        *(f"##contig=<ID={name}>" for name in ds.contig_id.values),
+        *_site_definitions(ds),
         *('##FORMAT=<ID={},Number={},Type={},Description="{}">'.format(name, *rest) for name, rest in formats.items()),
         "\t".join([_COLUMNS, *(" ".join(name.split()) for name in ds.sample_id.values)]),
     ]

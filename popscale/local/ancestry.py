@@ -20,6 +20,7 @@ from popscale.kernels.likelihood import Doubles
 from popscale.kernels.linkage import Indices
 from popscale.kernels.tracts import CERTAIN
 from popscale.local import references, result, seeding
+from popscale.local.checksum import haplotype_checksums
 from popscale.local.haplotypes import Haplotypes
 from popscale.local.layout import Layout
 from popscale.local.learning import FIRST_GENERATIONS, MOST_GENERATIONS, Learned, Learner
@@ -176,11 +177,13 @@ def local_ancestry(
             paintings = learner.paint(checkpoints, learned)
             painted = result.describe(ds, genome, layout, people, len(names), paintings, resources.spill_folder)
         frequencies = result.frequencies(haplotypes, layout, chunks, learned.ancestry, ds.sizes["variants"])
+        checksums = haplotype_checksums(phased or ds, executor)
 
     _log_rates(learned, assumed=not datable and not earlier)
     estimates = variables.dataset(
         ancestry_id=names,
         sample_is_reference=known.inside >= 0,
+        sample_haplotype_checksum=checksums,
         generations=learned.generations,
         switch_error_rate=learned.switch_errors,
         variant_ancestry_frequency=frequencies,

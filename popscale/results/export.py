@@ -1,28 +1,25 @@
 """A stored result in another program's layout."""
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
 from upath import UPath
 
 from popscale import variables
 from popscale.defaults import EXPORTS
 from popscale.engine.executor import here
-from popscale.errors import InputError, OptionError, some
-from popscale.io.lazy import as_lazy, given_phase
-from popscale.io.models import open_result, open_results
-from popscale.io.read import stem_of
+from popscale.errors import OptionError
+from popscale.io.models import open_result, open_results, store_of
+from popscale.io.read import read, stem_of
 from popscale.io.sources import sources_in
 from popscale.io.tables import as_text, fixed_point, write_bytes
-from popscale.io.vcf_writer import write_vcf
 from popscale.paths import Location, checked_prefix, locate
 from popscale.report.gallery import as_results
 from popscale.results import rfmix
 from popscale.results.folder import written_into
 from popscale.results.ledger import EXPORT, Writer, identity
+from popscale.results.painted import with_haplotypes
 
-_JUDGED_VARIANTS = 2000
+_WITH_ALLELES = ("flare", "corrected", "vcf")
 
 
 def write_pong(results: dict[int, xr.Dataset], folder: UPath, stem: str) -> None:
@@ -41,44 +38,15 @@ def write_pong(results: dict[int, xr.Dataset], folder: UPath, stem: str) -> None
         write_bytes(folder / "pong_ind2pop.txt", ["".join(f"{label}\n" for label in labels).encode()])
 
 
-def _keys(ds: xr.Dataset) -> dict[str, pd.MultiIndex]:
-    """What tells each sample and each variant from the others, even from its repeats."""
-    sites = ds.contig_id.values[ds.variant_contig.values], ds.variant_position.values, *ds.variant_allele.values.T[:2]
-    tables = {"samples": pd.DataFrame({"id": ds.sample_id.values}), "variants": pd.DataFrame(dict(enumerate(sites)))}
-    return {
-        dim: pd.MultiIndex.from_frame(table.assign(copy=table.groupby(list(table)).cumcount()))
-        for dim, table in tables.items()
-    }
-
-
-def _unphased(genotypes: xr.Dataset) -> NDArray[np.bool_]:
-    """Whose heterozygotes are mostly not phased, among the first variants."""
-    head = genotypes.isel(variants=slice(_JUDGED_VARIANTS))
-    calls = as_lazy(head.call_genotype)
-    heterozygous = (calls[..., 0] != calls[..., -1]) & (calls.min(axis=2) >= 0)
-    return (2 * (heterozygous & ~given_phase(head)).sum(axis=0) > heterozygous.sum(axis=0) + 10).compute()
-
-
-def _with_genotypes(result: xr.Dataset, genotypes: xr.Dataset | None) -> xr.Dataset:
-    """The calls of the result's own samples and variants."""
-    if genotypes is None:
-        if "call_genotype" in result:
-            return result
-        raise OptionError("A result holds no genotypes. Give the files that were painted too, after its folder.")
-    ours, theirs = _keys(result), _keys(genotypes)
-    for dim in ours:
-        if ((places := theirs[dim].get_indexer(ours[dim])) < 0).any():
-            raise InputError(
-                f"The genotypes lack {(places < 0).sum():,} of the result's {dim}. Give the files that were painted."
-            )
-        genotypes = genotypes if ours[dim].equals(theirs[dim]) else genotypes.isel({dim: places})
-    if (unphased := _unphased(genotypes)).any():
-        wanted = "its .phased.vcf.gz, since the run phased its input" if result.attrs.get("rephased") else "those"
-        raise InputError(
-            f"These samples are not phased: {some(result.sample_id.values[unphased])}. "
-            f"The ancestries follow the haplotypes that were painted. Give {wanted}."
-        )
-    return result.assign(genotypes[[name for name in ("call_genotype", "call_genotype_phased") if name in genotypes]])
+def _genotypes_in(result: xr.Dataset, folder: UPath | None) -> xr.Dataset:
+    """Those that the result holds, or that its run wrote after phasing them."""
+    if "call_genotype" in result:
+        return result
+    if folder and result.attrs.get("rephased"):
+        phased = folder / f"{stem_of(result)}.phased.vcf.gz"
+        if phased.is_file():
+            return read(phased, evidence="calls")
+    raise OptionError("A result holds no genotypes. Give the files that were painted too, after its folder.")
 
 
 def export(
@@ -97,7 +65,8 @@ def export(
         `pong` for global ancestry. For local ancestry: `msp` or `fb` (RFMix's), `bed`, `flare` (a VCF with each
         allele's ancestry), `corrected` (the same with phase switches undone), or `vcf` (the calls that match `msp`).
     genotypes
-        For the three VCFs, the dataset that was painted, unless the result holds it.
+        For the three VCFs, the dataset that was painted, unless the result or its folder holds it. Any other is
+        refused.
     """
     if (format := format.lower()) not in EXPORTS:
         raise OptionError(f"Cannot export as {format}. The formats are {', '.join(EXPORTS)}.")
@@ -105,8 +74,13 @@ def export(
     stem = checked_prefix(prefix) or stem_of(ds)
     if format != "pong":
         variables.require(ds, "tract_ancestry", source="The result")
-    inputs = list(sources_in(ds, genotypes))
-    with written_into(locate(output), Writer(EXPORT, identity(ds)), inputs) as folder, here():
+    writer, inputs = Writer(EXPORT, identity(ds)), list(sources_in(ds))
+    if format in _WITH_ALLELES:
+        if genotypes is None:
+            genotypes = _genotypes_in(ds, None if isinstance(result, xr.Dataset) else store_of(result).parent)
+        inputs += sources_in(genotypes)
+        ds = with_haplotypes(ds, genotypes)
+    with written_into(locate(output), writer, inputs) as folder, here():
         match format:
             case "pong":
                 results = as_results(result) if isinstance(result, xr.Dataset) else open_results(result)
@@ -119,8 +93,8 @@ def export(
             case "bed":
                 rfmix.write_bed(ds, folder / f"{stem}.tracts.bed")
             case "flare":
-                rfmix.write_flare(_with_genotypes(ds, genotypes), folder, stem)
+                rfmix.write_flare(ds, folder, stem)
             case "corrected":
-                rfmix.write_corrected(_with_genotypes(ds, genotypes), folder / f"{stem}.corrected.vcf.gz")
+                rfmix.write_corrected(ds, folder / f"{stem}.corrected.vcf.gz")
             case "vcf":
-                write_vcf(_with_genotypes(ds, genotypes), folder / f"{stem}.matching.vcf.gz", {})
+                rfmix.write_matching(ds, folder, stem)

@@ -19,7 +19,7 @@ from popscale.report.gallery import as_results
 from popscale.report.page import render
 from popscale.results import rfmix, text
 from popscale.results.draws import write_draws
-from popscale.results.summary import PROVENANCE, libraries, summarise
+from popscale.results.summary import libraries, summarise
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +51,10 @@ def main_result(results: dict[int, xr.Dataset]) -> xr.Dataset:
 
 def _stored(result: xr.Dataset) -> xr.Dataset:
     """The estimates and annotations of the loci that were used. No genotypes."""
-    kept = result[[name for name in (*variables.ANNOTATIONS, *variables.RESULT_VARIABLES) if name in result]]
+    kept = result[[name for name in (*variables.ANNOTATIONS, *variables.made_by_analysis(result)) if name in result]]
     used = {f"{kind}s": f"{kind}_used" for kind in ("variant", "cnv") if f"{kind}_used" in result}
     kept = kept.isel({dim: result[name].values for dim, name in used.items()}).drop_vars(used.values())
-    kept.attrs = {name: result.attrs.get(name, absent) for name, absent in PROVENANCE.items()} | {
+    kept.attrs = {name: result.attrs.get(name, absent) for name, absent in variables.PROVENANCE.items()} | {
         "libraries": libraries()
     }
     return kept.assign({name: kept[name].compute() for name in variables.ANNOTATIONS if name in kept})

@@ -39,6 +39,12 @@ def _loci(result: xr.Dataset) -> tuple[int, int]:
     return result.sizes.get("variants", 0), result.sizes.get("cnvs", 0)
 
 
+def _basis(result: xr.Dataset) -> tuple[object, ...]:
+    """What must be the same for two likelihoods, or two errors, to be compared."""
+    projected = np.flatnonzero(result.get("sample_projected", False))
+    return _loci(result), result.attrs["settings"].get("estimate"), projected.tobytes()
+
+
 def _best(jobs: list[xr.Dataset]) -> xr.Dataset:
     """Of one K: a posterior if there is one, and the highest likelihood. It lists the runs of all on its loci."""
     best = max(
@@ -47,7 +53,7 @@ def _best(jobs: list[xr.Dataset]) -> xr.Dataset:
     )
     if len(jobs) == 1:
         return best
-    rivals = [job for job in jobs if _loci(job) == _loci(best)]
+    rivals = [job for job in jobs if _basis(job) == _basis(best)]
     longest = max(job.sizes["iterations"] for job in rivals)
     runs = xr.concat(
         [job[list(_RUNS)].pad(iterations=(0, longest - job.sizes["iterations"])) for job in rivals], "runs"
@@ -55,7 +61,7 @@ def _best(jobs: list[xr.Dataset]) -> xr.Dataset:
     level = max(1.0, 1e-8 * best.sizes["samples"] * sum(_loci(best)))
     runs["run_reached_best"] = runs.run_log_likelihood >= runs.run_log_likelihood.max() - level
     validated = next((job[["cv_error"]] for job in (best, *jobs) if "cv_error" in job), xr.Dataset())
-    return best.drop_dims(["runs", "iterations"]).assign(runs).assign(validated)
+    return best.drop_dims(["runs", "iterations", "modes"], errors="ignore").assign(runs).assign(validated)
 
 
 def _aligned(results: dict[int, xr.Dataset]) -> dict[int, xr.Dataset]:
@@ -79,8 +85,7 @@ def open_gathered(folders: Iterable[Location]) -> dict[int, xr.Dataset]:
         by_k.setdefault(result.sizes.get("ancestries", 0), []).append(result)
     results = _aligned({k: _best(jobs) for k, jobs in by_k.items()})
     errors = {k: float(result.cv_error) for k, result in results.items() if "cv_error" in result}
-    # Errors on different loci cannot be compared.
-    comparable = len(errors) > 1 and len({_loci(result) for _, result in found if "cv_error" in result}) == 1
+    comparable = len(errors) > 1 and len({_basis(result) for _, result in found if "cv_error" in result}) == 1
     labelled = next((result[["sample_label"]] for _, result in found if "sample_label" in result), xr.Dataset())
     recommended = min(errors, key=errors.__getitem__) if comparable else None
     return {k: result.assign(labelled).assign_attrs(recommended_k=recommended) for k, result in results.items()}

@@ -28,6 +28,7 @@ EXPORT, REBUILT_REPORT = "export", "report"
 
 # A file is known by its size and so much of each end, which keeps a rerun from reading back terabytes.
 _END_BYTES = 2**23
+_MEND = "Choose another folder, or move or rename that file"
 _OF_ONE_K = re.compile(r"(?P<stem>.+)\.(?P<k>\d+)\.(Q|Q_se|P|C|tsv|zarr)")
 _GLOBAL_ANALYSES = ("fit", "posterior", "project")
 # What later runs take as input, by the analysis that exists to make it.
@@ -129,10 +130,10 @@ class Ledger:
             if name not in self._present and not path.exists():
                 continue
             if self._is_input(name):
-                raise ResourceError(f"{path} is an input of this run, and would be replaced. Choose another folder.")
+                raise ResourceError(f"{path} is an input of this run, and would be replaced. {_MEND}.")
             if not self._is_ours(name):
                 why = "has changed since popscale wrote it" if name in self._entries else "is not a popscale result"
-                raise ResourceError(f"{path} {why}, and would be replaced. Move it, or choose another folder.")
+                raise ResourceError(f"{path} {why}, and would be replaced. {_MEND}.")
 
     def _outlasts_a_run(self, name: str, incoming: Collection[str]) -> bool:
         command, of_one_k = self._entries[name].command, _OF_ONE_K.fullmatch(name)

@@ -20,13 +20,23 @@ from popscale.io.vcf_writer import Field, write_vcf
 _MSP_COLUMNS = "#chm\tspos\tepos\tsgpos\tegpos\tn snps"
 
 
+def _distinct(names: list[str]) -> list[str]:
+    """Names that have come to be spelled alike get their codes after them."""
+    return [f"{name}_{code}" if names.count(name) > 1 else name for code, name in enumerate(names)]
+
+
 def _names(result: xr.Dataset) -> list[str]:
     """Readers split these headers at spaces, commas, colons and equals signs."""
-    return [as_text(re.sub(r'[\s,:=<>"]', "_", name)) for name in result.ancestry_id.values]
+    return _distinct([as_text(re.sub(r'[\s,:=<>"]', "_", name)) for name in result.ancestry_id.values])
 
 
-def _codes(result: xr.Dataset) -> list[str]:
-    return [f"{name}={code}" for code, name in enumerate(_names(result))]
+def _vcf_keys(result: xr.Dataset) -> list[str]:
+    """htslib drops a header line unless each key is ASCII letters, digits, dots and underscores, and no number."""
+    return _distinct([re.sub(r"[^A-Za-z0-9_.]|^(?=[0-9.])", "_", name) for name in result.ancestry_id.values])
+
+
+def _codes(names: list[str]) -> list[str]:
+    return [f"{name}={code}" for code, name in enumerate(names)]
 
 
 def _stems(result: xr.Dataset) -> dict[int, str]:
@@ -52,7 +62,7 @@ def _batches(count: int, width: int) -> Iterator[slice]:
 def _msp_lines(result: xr.Dataset, contig: int, runs: Runs) -> Iterator[bytes]:
     """A row for each stretch of the grid in which no haplotype changes."""
     ids, name = result.sample_id.values, as_text(result.contig_id.values[contig])
-    yield b"#Subpopulation order/codes: " + _line(*_codes(result))
+    yield b"#Subpopulation order/codes: " + _line(*_codes(_names(result)))
     yield _line(_MSP_COLUMNS, *(as_text(f"{each}.{copy}") for each in ids for copy in (0, 1)))
     first, last = np.flatnonzero(result.variant_contig.values == contig)[[0, -1]]
     edges = np.union1d(runs[:, :2], (first, last + 1))
@@ -61,12 +71,12 @@ def _msp_lines(result: xr.Dataset, contig: int, runs: Runs) -> Iterator[bytes]:
     places = np.column_stack([positions[:-1], positions[1:], cm[:-1], cm[1:], np.diff(edges)])
     for rows in _batches(len(places), 2 * len(ids)):
         calls = values_at(runs, edges[:-1][rows], slice(0, len(ids)))
-        # The layout has no mark for an absent copy or sample, whose alleles are absent too.
-        cells = digits(np.where(calls == variables.PADDING, calls[..., :1], calls).clip(0).reshape(len(calls), -1))
+        # Tractor counts a haplotype with the code -1 under no ancestry.
+        cells = digits(calls.clip(variables.MISSING).reshape(len(calls), -1))
         lines = np.insert(cells, 0, ord("\t"), axis=2)
-        for place, line, painted in zip(places[rows], lines, calls.max(axis=(1, 2)) >= 0, strict=True):
+        for place, line in zip(places[rows], lines, strict=True):
             head = name + "\t{:.0f}\t{:.0f}\t{:.4f}\t{:.4f}\t{:.0f}".format(*place)
-            yield head.encode() + (line.tobytes().replace(b"\0", b"") if painted else b"\t-1" * len(line)) + b"\n"
+            yield head.encode() + line.tobytes().replace(b"\0", b"").replace(b".", b"-1") + b"\n"
 
 
 def msp_calls(result: xr.Dataset) -> int:
@@ -88,6 +98,15 @@ def write_msp(result: xr.Dataset, folder: UPath) -> None:
         write_bytes(folder / f"{stem}.msp.tsv", _msp_lines(result, contig, runs[contigs == contig]))
         totals = _share_lines(result, result.contig_ancestry[contig].values, "#sample")
         write_bytes(folder / f"{stem}.rfmix.Q", [b"#rfmix diploid global ancestry .Q format output\n", *totals])
+
+
+def write_matching(result: xr.Dataset, folder: UPath, stem: str) -> None:
+    """The haplotypes of each `.msp.tsv` file, in a VCF of their own: Tractor takes one chromosome at a time."""
+    stems = _stems(result)
+    for contig, name in stems.items():
+        first, last = np.flatnonzero(result.variant_contig.values == contig)[[0, -1]]
+        beginning = f"{stem}.{name}" if len(stems) > 1 else stem
+        write_vcf(result.isel(variants=slice(first, last + 1)), folder / f"{beginning}.matching.vcf.gz", {})
 
 
 def _fb_lines(result: xr.Dataset, contig: int) -> Iterator[bytes]:
@@ -131,7 +150,7 @@ def _ancestry_vcf(result: xr.Dataset, ancestry: da.Array, path: UPath) -> None:
     fields = {
         f"AN{copy + 1}": Field(ancestry[..., copy, None], "1", f"Ancestry of haplotype {copy + 1}") for copy in (0, 1)
     }
-    write_vcf(result, path, fields, [f"##ANCESTRY=<{','.join(_codes(result))}>"])
+    write_vcf(result, path, fields, [f"##ANCESTRY=<{','.join(_codes(_vcf_keys(result)))}>"])
 
 
 def write_flare(result: xr.Dataset, folder: UPath, stem: str) -> None:
@@ -157,8 +176,8 @@ def _switched_stretches(result: xr.Dataset) -> Runs:
 def write_corrected(result: xr.Dataset, path: UPath) -> None:
     """The genotypes and their ancestries, with the phase switches that the ancestries show undone."""
     turned = lazy_values(_switched_stretches(result), result.sizes["variants"], result.sizes["samples"])[..., :1] > 0
+    turned &= as_lazy(result.call_ancestry)[..., 1:] != variables.PADDING
     calls, ancestry = (
-        da.where(turned & (each[..., 1:] != variables.PADDING), each[..., ::-1], each)
-        for each in map(as_lazy, (result.call_genotype, result.call_ancestry))
+        da.where(turned, each[..., ::-1], each) for each in map(as_lazy, (result.call_genotype, result.call_ancestry))
     )
     _ancestry_vcf(result.assign(variables.dataset(call_genotype=calls)), ancestry, path)

@@ -8,8 +8,9 @@ import xarray as xr
 from numpy.typing import NDArray
 from upath import UPath
 
+from popscale.io import plink
 from popscale.io.selection import site_names
-from popscale.io.tables import as_cells, fixed_point, write_bytes, write_table
+from popscale.io.tables import fixed_point, write_bytes, write_table
 from popscale.io.vcf_writer import alt_alleles
 
 QC_SUFFIXES = (".samples.tsv", ".relatives.tsv", ".keep.txt", ".extract.txt")
@@ -71,6 +72,15 @@ def _kept_variants(result: xr.Dataset) -> NDArray[np.object_]:
     return (np.where(unclear, site_names(result), names) if unclear.any() else names)[kept]
 
 
+def _plink_names(result: xr.Dataset) -> NDArray[np.object_]:
+    """FID and IID if the input had both, since PLINK reads a lone id as of the family 0."""
+    ids = result.sample_id.values.astype(object)
+    if "sample_family_id" not in result:
+        return ids
+    families = result.sample_family_id.values.astype(object)
+    return np.where(families == "", "0", families) + "\t" + plink.individual_ids(families, ids)
+
+
 def write_qc(result: xr.Dataset, folder: UPath, stem: str) -> None:
     """Each sample's outcome, the relatives, and the lists that `--keep` and `--extract` take."""
     ids, steps = result.sample_id.values, result.sample_qc_step.values
@@ -84,5 +94,6 @@ def write_qc(result: xr.Dataset, folder: UPath, stem: str) -> None:
     loci = [_kept_variants(result)] if "variant_qc_step" in result else []
     if "cnv_qc_step" in result and "cnv_id" in result:
         loci.append(result.cnv_id.values[result.cnv_qc_step.values == 0])
-    for extension, listed in (("keep", ids[steps == 0]), ("extract", np.concatenate(loci))):
-        write_bytes(folder / f"{stem}.{extension}.txt", ["\n".join([*as_cells(listed), ""]).encode()])
+    # PLINK takes names letter for letter, so these have none of the marks that the tables have for spreadsheets.
+    for extension, listed in (("keep", _plink_names(result)[steps == 0]), ("extract", np.concatenate(loci))):
+        write_bytes(folder / f"{stem}.{extension}.txt", ["\n".join([*listed, ""]).encode()])
