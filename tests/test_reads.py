@@ -46,7 +46,7 @@ def test_each_field_gives_likelihoods_from_text_and_bcf(tmp_path, needs, field):
 def test_likelihoods_are_used_only_where_they_leave_doubt(tmp_path, caplog):
     caplog.set_level("INFO")
     (path := tmp_path / "in.vcf").write_text(HEADER)
-    assert "call_likelihood" in popscale.read(path) and "from PL" in caplog.text
+    assert "call_likelihood" in popscale.read(path) and "genotype likelihoods" in caplog.text
     assert "call_likelihood" not in popscale.read(path, evidence="calls")
     path.write_text(HEADER.split("1\t5")[0] + "1\t5\t.\tA\tG\t.\t.\t.\tGT:PL" + "\t0/1:90,0,90" * 3 + "\n")
     assert "call_likelihood" not in popscale.read(path)
@@ -115,9 +115,8 @@ def test_other_commands_use_likelihoods_or_refuse(shallow, tmp_path):
     np.testing.assert_allclose(
         popscale.project(shallow, model=result).sample_ancestry, result.sample_ancestry, atol=0.2
     )
-    for refused in (lambda: popscale.qc(shallow), lambda: popscale.write(shallow, tmp_path / "calls.bed")):
-        with pytest.raises(OptionError, match="likelihoods"):
-            refused()
+    with pytest.raises(OptionError, match="likelihoods"):
+        popscale.write(shallow, tmp_path / "calls.bed")
 
 
 def test_a_beagle_file_takes_ids_and_labels_in_row_order(shallow, tmp_path):

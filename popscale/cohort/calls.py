@@ -9,17 +9,26 @@ import numpy as np
 from dask.tokenize import tokenize
 from numpy.typing import NDArray
 
-from popscale.cohort.packing import ONE_TRIAL, TWO_TRIALS, Block, Loci, add_packing, assemble, rows_of
+from popscale.cohort.packing import (
+    ONE_TRIAL,
+    TWO_TRIALS,
+    Block,
+    Loci,
+    add_packing,
+    assemble,
+    hard_calls,
+    in_one_form,
+    rows_of,
+)
 from popscale.engine.executor import Executor, Graph
 from popscale.engine.grid import Sums
 from popscale.engine.matrix import COLUMNS, ROWS, BlockMatrix, Finish, Piece, Sweeps, Term
-from popscale.kernels.calls import HAS_ALT, HAS_REF, TILE, Words, count_genotypes
+from popscale.kernels.calls import HAS_ALT, HAS_REF, TILE, Words, count_by_sample, count_genotypes
 from popscale.kernels.folds import keep_calls
 from popscale.kernels.langevin import simplex_errors
 from popscale.kernels.likelihood import Doubles, Floats, call_product, derivatives, from_tiles, gradients
 from popscale.kernels.linkage import Indices, add_lines
 from popscale.kernels.newton import VALUE, newton_step
-from popscale.kernels.uncertain import likeliest_calls
 
 LOCI, SAMPLES = ROWS, COLUMNS
 
@@ -68,7 +77,8 @@ def _single_trials(block: Block, own: Floats, other: Floats) -> Sums:
     words = block.layers.get(ONE_TRIAL)
     if words is None:
         return (np.zeros(len(own), np.int64),)
-    return (np.bitwise_count(words[:, :, 0] | words[:, :, 1]).sum(axis=1, dtype=np.int64).ravel()[: len(own)],)
+    calls = np.bitwise_count(words[:, :, :1] | words[:, :, 1:]) if words.dtype == np.uint64 else words != 0
+    return (calls.sum(axis=(1, 2), dtype=np.int64).ravel()[: len(own)],)
 
 
 #: Changes how a block's calls count, without changing the block that is kept.
@@ -101,7 +111,8 @@ def _with_one_trial(flags: Words, block: Block) -> Block:
     if TWO_TRIALS not in block.layers:
         return block
     moved = _flagged(flags, block.layers[TWO_TRIALS], block.first_tile)
-    layers = {TWO_TRIALS: block.layers[TWO_TRIALS] ^ moved, ONE_TRIAL: moved | block.layers.get(ONE_TRIAL, 0)}
+    singles = np.bitwise_or(*in_one_form([moved, block.layers[ONE_TRIAL]])) if ONE_TRIAL in block.layers else moved
+    layers = {TWO_TRIALS: block.layers[TWO_TRIALS] ^ moved, ONE_TRIAL: singles}
     filled = {weight: words for weight, words in layers.items() if words.any()}
     return Block(block.first_locus, block.first_tile, filled or block.layers)
 
@@ -117,7 +128,18 @@ def _filtered_term(filters: Sequence[Filter], term: Term, block: Block, own: Flo
 
 
 def _locus_counts(block: Block, own: Floats, other: Floats) -> Sums:
-    return (np.sum([count_genotypes(words)[: len(own)] for words in block.layers.values()], axis=0),)
+    return (np.sum([count_genotypes(hard_calls(words))[: len(own)] for words in block.layers.values()], axis=0),)
+
+
+def _tallies(block: Block, own: Floats, other: Floats) -> Sums:
+    groups = np.array([_as_flags(flags) for flags in other.T > 0])
+    tallies = np.zeros((len(own), len(groups), 4), np.int32)
+    for weight, words in block.layers.items():
+        counts = count_by_sample(hard_calls(words), groups)[: len(own)]
+        tallies[..., :3] += counts
+        if weight == ONE_TRIAL:
+            tallies[..., 3] = counts.sum(axis=2)
+    return (tallies,)
 
 
 def _sample_counts(block: Block, own: Floats, other: Floats) -> Sums:
@@ -205,7 +227,7 @@ def _with_lines(filters: Sequence[Filter], job: Lines, blocks: Iterator[Block]) 
         for words in _filtered(filters, block).layers.values():
             part = slice(*np.searchsorted(distinct, (block.first_locus, block.first_locus + len(words) * TILE)))
             first, stop = np.searchsorted(job.tiles, (block.first_tile, block.first_tile + words.shape[1]))
-            calls = words if words.dtype == np.uint64 else likeliest_calls(words.view(np.uint32))
+            calls = hard_calls(words)
             add_lines(
                 calls, distinct[part] - block.first_locus, job.tiles[first:stop] - block.first_tile, lines[part], first
             )
@@ -218,13 +240,14 @@ class Calls(Passes):
     _matrix: BlockMatrix
     _trial_filters: tuple[Filter, ...] = ()
 
-    def __init__(self, executor: Executor, sources: Sequence[Loci], sexes: NDArray[np.int8]) -> None:
+    def __init__(self, executor: Executor, sources: Sequence[Loci], samples: int) -> None:
         graph: Graph = {}
         pieces: list[Piece] = []
         for source in sources:
-            pieces += add_packing(graph, source, sexes, first_locus=pieces[-1].rows.stop if pieces else 0)
-        shape = pieces[-1].rows.stop, len(sexes)
-        self.uncertain = sources[0].calls.dtype.kind == "f"
+            pieces += add_packing(graph, source, first_locus=pieces[-1].rows.stop if pieces else 0)
+        shape = pieces[-1].rows.stop, samples
+        #: Whether any block may hold likelihoods or dosages.
+        self.uncertain = any(source.uncertain for source in sources)
         #: The ALT frequencies by which `product` weighs the genotypes that likelihoods leave open.
         self.prior = np.full(shape[0], 0.5, np.float32)
         nbytes = shape[0] * shape[1] * (16 if self.uncertain else 1) // 4
@@ -282,8 +305,14 @@ class Calls(Passes):
         return self.sweep(LOCI, term, np.empty((self.loci, 0)), np.empty((self.samples, 0)))[0]
 
     def genotype_counts(self) -> NDArray[np.int64]:
-        """Each locus's REF, heterozygous and ALT calls. A call counts once, however many alleles it has."""
+        """Each locus's REF, heterozygous and ALT calls, or likeliest ones. One of a single allele counts in full."""
         return self._by_locus(_locus_counts)
+
+    def tallies(self, groups: NDArray[np.bool_]) -> NDArray[np.int32]:
+        """For each sample and each column of `[loci, groups]`: its REF, heterozygous and ALT calls, as
+        `genotype_counts` counts them, and how many of them have one allele.
+        """
+        return self.sweep(SAMPLES, _tallies, np.empty((self.samples, 0)), groups)[0]
 
     def allele_counts(self) -> Doubles:
         """Each locus's called alleles, and how many of them are ALT."""

@@ -16,6 +16,10 @@ from popscale.cohort import sex
 from popscale.cohort.calls import LOCI, SAMPLES, Calls
 from popscale.cohort.contigs import ContigRules
 from popscale.cohort.packing import Loci
+from popscale.cohort.plausibility import FEWEST_JUDGED, Census, refuse_implausible, repeated_rows, take_census
+from popscale.cohort.ploidy import Ploidy
+from popscale.cohort.regions import find_ploidy
+from popscale.cohort.strand import flipped_rows
 from popscale.engine.executor import Executor
 from popscale.errors import InputError, some
 from popscale.io.lazy import as_lazy
@@ -25,9 +29,13 @@ from popscale.variables import FEMALE, MALE, MISSING, UNKNOWN_SEX
 log = logging.getLogger(__name__)
 
 _FREQUENCY_ROUNDS, _RAREST = 8, 1e-4
+#: Why a variant on a fitted contig may be left out.
+REPEATED, FLIPPED = "repeated", "strand"
 
 #: For variants and for CNVs: each locus's index into a list of contig names.
 Contigs = dict[str, tuple[NDArray[np.integer], list[str]]]
+#: For variants and for CNVs: a flag for each locus.
+Used = dict[str, NDArray[np.bool_]]
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,12 @@ class Cohort:
     called: NDArray[np.bool_]
     #: For each row, a number for its contig, and its position or 0.
     places: NDArray[np.int64]
+    #: Of the SNPs, as they were loaded.
+    census: Census
+    #: Known only if a sex-linked contig is used.
+    ploidy: Ploidy | None
+    #: The variants that were left out, by the reason.
+    implausible: dict[str, NDArray[np.bool_]]
 
     @property
     def snps(self) -> int:
@@ -101,29 +115,35 @@ def _contigs(ds: xr.Dataset) -> Contigs:
 
 
 def _differs_from_normal(
-    copies: NDArray[np.int8], haploid_sexes: NDArray[np.uint8], sexes: NDArray[np.int8]
+    copies: NDArray[np.int8], stated: NDArray[np.int8], haploid_sexes: NDArray[np.uint8], sexes: NDArray[np.int8]
 ) -> NDArray[np.int8]:
-    """CNVs as one-allele calls. Where the normal number depends on sex, only those of known sex have a call."""
+    """CNVs as one-allele calls. Where the normal number depends on sex, only those of known sex have a call.
+
+    A file that has `stated` whether a call is normal needs no sex.
+    """
     haploid = haploid_sexes[:, None] >> sexes & 1
     unsure = (haploid_sexes[:, None] > 0) & (sexes == UNKNOWN_SEX) & (haploid == 0)
-    return np.where((copies < 0) | unsure, MISSING, copies != 2 - haploid).astype(np.int8)[..., None]
+    differs = np.where(stated >= 0, stated, np.where(unsure, MISSING, copies != 2 - haploid))
+    return np.where(copies < 0, MISSING, differs).astype(np.int8)[..., None]
 
 
-def _loci(
-    ds: xr.Dataset,
-    kind: str,
-    index: NDArray[np.integer],
-    names: list[str],
-    rules: ContigRules,
-    sexes: NDArray[np.int8],
-    used: NDArray[np.bool_],
+def _haploid_sexes(rules: ContigRules, names: list[str]) -> NDArray[np.uint8]:
+    return np.array([rules.haploid_sexes(name) or 0 for name in names], np.uint8)
+
+
+def _snp_loci(ds: xr.Dataset, used: NDArray[np.bool_], ploidy: Ploidy | None) -> Loci:
+    likelihoods, dosages = (as_lazy(ds[name]) if name in ds else None for name in ("call_likelihood", "call_dosage"))
+    return Loci(as_lazy(ds.call_genotype), used, ploidy, likelihoods, dosages)
+
+
+def _cnv_loci(
+    ds: xr.Dataset, used: NDArray[np.bool_], haploid_sexes: NDArray[np.uint8], sexes: NDArray[np.int8]
 ) -> Loci:
-    haploid_sexes = np.array([rules.haploid_sexes(name) or 0 for name in names], np.uint8)[index]
-    if kind == "variant":
-        return Loci(as_lazy(ds.get("call_likelihood", ds.call_genotype)), used, haploid_sexes)
-    operands = as_lazy(ds.cnv_copy_number), "ls", da.from_array(haploid_sexes), "l", da.from_array(sexes), "s"
+    copies = as_lazy(ds.cnv_copy_number)
+    stated = as_lazy(ds.cnv_differs) if "cnv_differs" in ds else da.full_like(copies, MISSING)
+    operands = copies, "ls", stated, "ls", da.from_array(haploid_sexes), "l", da.from_array(sexes), "s"
     present = da.blockwise(_differs_from_normal, "lsp", *operands, new_axes={"p": 1}, meta=np.empty((0, 0, 0), np.int8))
-    return Loci(present, used, np.zeros_like(haploid_sexes))
+    return Loci(present, used)
 
 
 def _frequencies(calls: Calls) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -154,6 +174,118 @@ def _places(ds: xr.Dataset, contigs: Contigs, used: Mapping[str, NDArray[np.bool
     return np.vstack(places)
 
 
+class _Loader:
+    """Packs the calls, and packs them again whenever they show that it was done on a wrong belief."""
+
+    def __init__(self, ds: xr.Dataset, executor: Executor, rules: ContigRules, used: Used) -> None:
+        self._ds, self._executor, self._contigs = ds, executor, _contigs(ds)
+        self.rules, self.sexes = rules, _sexes(ds)
+        self.ploidy: Ploidy | None = None
+        self.pack(used)
+
+    def pack(self, used: Used) -> None:
+        """Of these loci, those that the rules allow."""
+        self.used = {
+            kind: used[kind] & np.array(list(map(self.rules.is_used, names)), bool)[index]
+            for kind, (index, names) in self._contigs.items()
+        }
+        if not any(map(np.any, self.used.values())):
+            raise InputError("No locus lies on an autosome. To fit the other contigs, name them with --include.")
+        sources = [_snp_loci(self._ds, self.used["variant"], self.ploidy)] if "variant" in self.used else []
+        if "cnv" in self.used:
+            index, names = self._contigs["cnv"]
+            sources.append(_cnv_loci(self._ds, self.used["cnv"], _haploid_sexes(self.rules, names)[index], self.sexes))
+        vars(self).pop("calls", None)  # Never hold the calls twice.
+        self.calls = Calls(self._executor, sources, len(self.sexes))
+        self.trials, self.frequency = _frequencies(self.calls)
+        self.places = _places(self._ds, self._contigs, self.used)
+
+    def _numbered_sex_contigs(self) -> dict[str, int]:
+        found: dict[str, int] = {}
+        for kind, (index, names) in self._contigs.items():
+            numbers = np.array([self.rules.undecided_number(name) for name in names])
+            if not numbers[index[self.used[kind]]].any():
+                continue
+            if kind == "variant":
+                evidence = self.calls, self.frequency, sex.Numbering(index[self.used[kind]], numbers)
+                self.sexes = sex.with_inferred_males(*evidence, self.sexes)
+                shown = sex.by_haploid_calls(self.calls, evidence[2]) | sex.by_heterozygotes(*evidence, self.sexes)
+            else:
+                shown = sex.by_copy_numbers(self._ds.cnv_copy_number, sex.Numbering(index, numbers), self.sexes)
+            found = {names[contig]: haploid_sexes for contig, haploid_sexes in shown.items()} | found
+        return found
+
+    def settle_ploidy(self) -> None:
+        if found := self._numbered_sex_contigs():
+            log.info("Numbered contigs that are no autosomes, since males have one copy: %s", some(found, 10))
+            self.rules = self.rules.with_found(found)
+        if "variant" in self.used:
+            index, names = self._contigs["variant"]
+            haploid_sexes = _haploid_sexes(self.rules, names)
+            is_fitted = np.array(list(map(self.rules.is_used, names)), bool)
+            if (haploid_sexes * is_fitted)[index[self.used["variant"]]].any():
+                self.ploidy = find_ploidy(self._ds, self.calls, self.used["variant"], haploid_sexes, self.sexes)
+        if found or self.ploidy:
+            self.pack(self.used)
+
+    def leave_out_implausible(self) -> Used:
+        if not self.used.get("variant", np.False_).any():
+            return {}
+        variants = np.flatnonzero(self.used["variant"])
+        alleles = self._ds.variant_allele.values[variants] if "variant_allele" in self._ds else None
+        rows = {
+            REPEATED: repeated_rows(self.calls, self.places[: len(variants)], alleles),
+            FLIPPED: flipped_rows(self.calls, self.frequency, alleles, self._ds.sample_id.values),
+        }
+        everywhere = np.arange(len(self.used["variant"]))
+        found = {reason: np.isin(everywhere, variants[each]) for reason, each in rows.items() if len(each)}
+        if found:
+            self.pack(self.used | {"variant": self.used["variant"] & ~np.any(list(found.values()), axis=0)})
+        return found
+
+
+def _left_out_contigs(contigs: Contigs, used: Used) -> dict[str, int]:
+    left_out: Counter[str] = Counter()
+    for kind, (index, names) in contigs.items():
+        left_out.update({names[contig]: int(n) for contig, n in enumerate(np.bincount(index[~used[kind]])) if n})
+    if left_out:
+        counts = some((f"{name}: {count:,}" for name, count in left_out.items()), 10)
+        log.info("Left out %d sex-linked or mitochondrial loci (%s). See --include", left_out.total(), counts)
+    return dict(left_out)
+
+
+def checked_cohort(
+    ds: xr.Dataset,
+    executor: Executor,
+    wanted: Mapping[str, NDArray[np.bool_]] | None,
+    choices: Mapping[str, str | Iterable[str]],
+    source: str,
+    varied: bool,
+) -> Cohort:
+    """`source` names the dataset in a refusal, and `varied` says that some locus must differ between samples."""
+    contigs = _contigs(ds)
+    present = dict.fromkeys(name for _, names in contigs.values() for name in names)
+    rules = ContigRules.of(present, strict=wanted is None, **choices)
+    asked = {
+        kind: np.ones(len(index), bool) & (wanted.get(kind, False) if wanted else True)
+        for kind, (index, _) in contigs.items()
+    }
+    loader = _Loader(ds, executor, rules, asked)
+    loader.settle_ploidy()
+    left_out = _left_out_contigs(contigs, loader.used) if wanted is None else {}
+
+    snps = int(np.sum(loader.used.get("variant", 0)))
+    census = take_census(loader.calls, snps)
+    is_uniform = varied and not ((loader.frequency > 0) & (loader.frequency < 1) & (loader.trials > 0)).any()
+    refuse_implausible(ds, census, bool(loader.trials.any()), is_uniform, source)
+    implausible = loader.leave_out_implausible()
+    # The census is of SNPs, and of their likeliest calls.
+    is_whole = snps == loader.calls.loci and not loader.calls.uncertain
+    called = census.calls > 0 if is_whole else _called(loader.calls)
+    tallies = loader.trials, loader.frequency, called, loader.places
+    return Cohort(loader.calls, loader.used, left_out, *tallies, census, loader.ploidy, implausible)
+
+
 def load_cohort(
     ds: xr.Dataset,
     executor: Executor,
@@ -162,57 +294,11 @@ def load_cohort(
 ) -> Cohort:
     """Pack the calls on the contigs that `choices` (see `ContigRules`) and the calls themselves allow.
 
-    With `wanted`, which is like `Cohort.used`, only those loci are.
+    With `wanted`, which is like `Cohort.used`, only those loci are, and they need not vary.
     """
-    contigs, sexes = _contigs(ds), _sexes(ds)
-    present = dict.fromkeys(name for _, names in contigs.values() for name in names)
-    rules = ContigRules.of(present, strict=wanted is None, **choices)
-
-    def allowed(rules: ContigRules) -> dict[str, NDArray[np.bool_]]:
-        used = {
-            kind: np.array(list(map(rules.is_used, names)), bool)[index] for kind, (index, names) in contigs.items()
-        }
-        used = {kind: marks & (wanted.get(kind, False) if wanted else True) for kind, marks in used.items()}
-        if not any(map(np.any, used.values())):
-            raise InputError("No locus lies on an autosome. To fit the other contigs, name them with --include.")
-        return used
-
-    def pack(rules: ContigRules, used: dict[str, NDArray[np.bool_]]) -> Calls:
-        return Calls(executor, [_loci(ds, kind, *contigs[kind], rules, sexes, used[kind]) for kind in contigs], sexes)
-
-    calls = pack(rules, used := allowed(rules))
-    trials, frequency = _frequencies(calls)
-    found: dict[str, int] = {}
-    for kind, (index, names) in contigs.items():
-        numbers = np.array([rules.undecided_number(name) for name in names])
-        if not numbers[index[used[kind]]].any():
-            continue
-        if kind == "variant":
-            numbering = sex.Numbering(index[used[kind]], numbers)
-            sexes = sex.with_inferred_males(calls, frequency, numbering, sexes)
-            shown = sex.by_haploid_calls(calls, numbering) | sex.by_heterozygotes(calls, frequency, numbering, sexes)
-        else:
-            shown = sex.by_copy_numbers(ds.cnv_copy_number, sex.Numbering(index, numbers), sexes)
-        found = {names[contig]: haploid_sexes for contig, haploid_sexes in shown.items()} | found
-    if found:
-        log.info("Numbered contigs that are no autosomes, since males have one copy: %s", some(found, 10))
-        rules = rules.with_found(found)
-        del calls  # Never hold the calls twice.
-        calls = pack(rules, used := allowed(rules))
-        trials, frequency = _frequencies(calls)
-
-    left_out: Counter[str] = Counter()
-    for kind, (index, names) in contigs.items() if wanted is None else ():
-        left_out.update({names[contig]: int(n) for contig, n in enumerate(np.bincount(index[~used[kind]])) if n})
-    if left_out:
-        counts = some((f"{name}: {count:,}" for name, count in left_out.items()), 10)
-        log.info("Left out %d sex-linked or mitochondrial loci (%s). See --include", left_out.total(), counts)
-
-    called = _called(calls)
-    if not called.any():
-        raise InputError("Every call is missing. Give genotypes, which in a VCF means the GT field.")
-    if not called.all():
-        log.warning(
-            "Samples with no calls, and so no estimate: %d (%s)", (~called).sum(), some(ds.sample_id.values[~called])
-        )
-    return Cohort(calls, used, dict(left_out), trials, frequency, called, _places(ds, contigs, used))
+    loci = ds.sizes.get("variants", 0) + ds.sizes.get("cnvs", 0)
+    cohort = checked_cohort(ds, executor, wanted, choices, "The input", varied=wanted is None and loci >= FEWEST_JUDGED)
+    if not cohort.called.all():
+        uncalled = ds.sample_id.values[~cohort.called]
+        log.warning("Samples with no calls, and so no estimate: %d (%s)", len(uncalled), some(uncalled))
+    return cohort

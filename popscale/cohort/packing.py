@@ -2,6 +2,7 @@
 
 Every called allele is one Bernoulli trial. A call with one trial (a CNV, a male's X, a half call) has half
 the log-likelihood of the matching homozygote, so it is packed as that, in a layer of half the weight.
+A layer of a block takes two bits a call, unless one of its calls is uncertain.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -13,13 +14,14 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from popscale.cohort.ploidy import Ploidy
 from popscale.engine.executor import Graph
 from popscale.engine.grid import Sums
 from popscale.engine.matrix import Piece
 from popscale.errors import InputError
 from popscale.io.lazy import add_tasks, slices
 from popscale.kernels.calls import TILE, Words, pack_calls, place_lines
-from popscale.kernels.uncertain import pack_likelihoods
+from popscale.kernels.uncertain import as_likelihoods, is_certain, likeliest_calls, pack_evidence
 from popscale.variables import PADDING
 
 TWO_TRIALS, ONE_TRIAL = 1.0, 0.5
@@ -28,11 +30,36 @@ TWO_TRIALS, ONE_TRIAL = 1.0, 0.5
 class Loci(NamedTuple):
     """One source of rows for the matrix."""
 
-    #: `[loci, samples, ploidy]`, as in `call_genotype`, or `[loci, samples, 3]` likelihoods.
+    #: `[loci, samples, ploidy]`, as in `call_genotype`.
     calls: da.Array
     used: NDArray[np.bool_]
-    #: For each locus, a bit for each sex whose homozygous calls there are one trial.
-    haploid_sexes: NDArray[np.uint8]
+    #: With none, each call has the ploidy that it is written with.
+    ploidy: Ploidy | None = None
+    #: As in `call_likelihood` and `call_dosage`.
+    likelihoods: da.Array | None = None
+    dosages: da.Array | None = None
+
+    @property
+    def uncertain(self) -> bool:
+        return self.likelihoods is not None or self.dosages is not None
+
+
+def hard_calls(words: NDArray[Any]) -> Words:
+    """A layer of a block as calls."""
+    return words if words.dtype == np.uint64 else likeliest_calls(words)
+
+
+def _widened(words: NDArray[Any]) -> NDArray[np.uint32]:
+    """The lines of a piece, or a layer of a block, in the form that likelihoods have."""
+    if words.dtype == np.uint32:
+        return words
+    columns = words.shape[3:] or (1,)
+    packed = as_likelihoods(np.require(words, requirements=("C", "W")).reshape(-1, 2, *columns))
+    return packed.reshape(*words.shape[:2], TILE, *words.shape[3:])
+
+
+def in_one_form(parts: Sequence[NDArray[Any]]) -> Sequence[NDArray[Any]]:
+    return parts if all(part.dtype == np.uint64 for part in parts) else list(map(_widened, parts))
 
 
 @dataclass(frozen=True)
@@ -59,7 +86,7 @@ class Block:
 
 
 class _Packed(NamedTuple):
-    """One chunk of the input, as `[loci, sample tiles, 2]` in each layer that has calls."""
+    """One chunk of the input, as `[loci, sample tiles, 2 or 64]` in each layer that has calls."""
 
     first_locus: int
     first_tile: int
@@ -80,39 +107,53 @@ def as_pairs(calls: NDArray[Any], used: NDArray[np.bool_], first_variant: int, f
     return calls if calls.shape[2] == 2 else np.pad(calls, ((0, 0), (0, 0), (0, 1)), constant_values=PADDING)
 
 
+def _used_floats(values: NDArray[Any] | None, used: NDArray[np.bool_], *last: int) -> NDArray[np.float32]:
+    if values is None:
+        return np.empty((0, 0, *last), np.float32)
+    return np.require(values if used.all() else values[used], np.float32, ("C", "W"))
+
+
 def _pack(
     used: NDArray[np.bool_],
-    haploid_sexes: NDArray[np.uint8],
-    sexes: NDArray[np.int8],
-    first_variant: int,
+    ploidy: Ploidy | None,
+    corner: tuple[int, int],
     first_locus: int,
-    first_sample: int,
-    calls: NDArray[Any],
+    names: Sequence[str],
+    *chunks: NDArray[Any],
 ) -> _Packed:
-    if calls.dtype.kind == "f":
-        likelihoods = np.require(calls if used.all() else calls[used], np.float32, ("C", "W"))
-        lines = pack_likelihoods(likelihoods, first_sample % TILE)
-        return _Packed(first_locus, first_sample // TILE, {TWO_TRIALS: lines})
-    calls = as_pairs(calls, used, first_variant, first_sample)
-    if haploid_sexes.any():
-        haploid = (haploid_sexes[used, None] >> sexes & 1 == 1) & (calls[..., 0] == calls[..., 1])
-        calls = np.stack([calls[..., 0], np.where(haploid, PADDING, calls[..., 1])], axis=-1)
-    flat = np.require(calls, requirements=("C", "W")).reshape(len(calls), -1)
-    layers = zip((TWO_TRIALS, ONE_TRIAL), pack_calls(flat, first_sample % TILE), strict=True)
-    return _Packed(first_locus, first_sample // TILE, {weight: words for weight, words in layers if words.any()})
+    given = dict(zip(names, chunks, strict=True))
+    calls = np.require(as_pairs(given.pop("calls"), used, *corner), requirements=("C", "W"))
+    first_tile, first_bit = divmod(corner[1], TILE)
+    layers: tuple[NDArray[Any], NDArray[Any]]
+    if given:
+        likelihoods, dosages = _used_floats(given.get("likelihoods"), used, 3), _used_floats(given.get("dosages"), used)
+        one_copy = ploidy.one_copy() if ploidy else np.empty((0, 0), bool)
+        layers = pack_evidence(calls, likelihoods, dosages, one_copy, first_bit)
+    else:
+        layers = pack_calls((ploidy.applied_to(calls) if ploidy else calls).reshape(len(calls), -1), first_bit)
+    weighted = {TWO_TRIALS: layers[0], ONE_TRIAL: layers[1]}
+    return _Packed(first_locus, first_tile, {weight: words for weight, words in weighted.items() if words.any()})
 
 
-def add_packing(graph: Graph, source: Loci, sexes: NDArray[np.int8], first_locus: int) -> list[Piece]:
+def add_packing(graph: Graph, source: Loci, first_locus: int) -> list[Piece]:
     """Add a task that packs each chunk with a used locus."""
-    calls, work, extents = source.calls.rechunk({2: -1}), {}, []
-    for row, loci in enumerate(slices(calls.chunks[0])):
+    chunks = source.calls.chunks[:2]
+    arrays = {
+        name: array.rechunk((*chunks, -1)[: array.ndim])
+        for name in ("calls", "likelihoods", "dosages")
+        if (array := getattr(source, name)) is not None
+    }
+    work, extents = {}, []
+    for row, loci in enumerate(slices(chunks[0])):
         used = source.used[loci]
-        rows = slice(first_locus, first_locus := first_locus + int(used.sum()))
-        for column, samples in enumerate(slices(calls.chunks[1]) if used.any() else ()):
-            place = loci.start, rows.start, samples.start
-            work[row, column] = partial(_pack, used, source.haploid_sexes[loci], sexes[samples], *place)
+        rows = slice(first_locus, first_locus + int(used.sum()))
+        first_locus = rows.stop
+        for column, samples in enumerate(slices(chunks[1]) if used.any() else ()):
+            ploidy = source.ploidy and source.ploidy.part(loci.start + np.flatnonzero(used), samples)
+            work[row, column] = partial(_pack, used, ploidy, (loci.start, samples.start), rows.start, list(arrays))
             extents.append((rows, samples))
-    return [Piece(key, *extent) for key, extent in zip(add_tasks(graph, work, calls), extents, strict=True)]
+    keys = add_tasks(graph, work, *arrays.values())
+    return [Piece(key, *extent) for key, extent in zip(keys, extents, strict=True)]
 
 
 def rows_of(rows: NDArray[np.int64], first_locus: int, blocks: Iterable[Block]) -> _Packed:
@@ -121,11 +162,12 @@ def rows_of(rows: NDArray[np.int64], first_locus: int, blocks: Iterable[Block]) 
     tile, line = np.divmod(rows - row[0].first_locus, TILE)
     stop = row[-1].first_tile + next(iter(row[-1].layers.values())).shape[1]
     layers: dict[float, Words] = {}
-    for block in row:
-        for weight, words in block.layers.items():
-            if weight not in layers:
-                layers[weight] = np.zeros((len(rows), stop - row[0].first_tile, words.shape[2]), words.dtype)
-            layers[weight][:, block.first_tile - row[0].first_tile :][:, : words.shape[1]] = words[tile, :, :, line]
+    for weight in {weight for block in row for weight in block.layers}:
+        holders = [block for block in row if weight in block.layers]
+        parts = in_one_form([block.layers[weight][tile, :, :, line] for block in holders])
+        layers[weight] = np.zeros((len(rows), stop - row[0].first_tile, parts[0].shape[2]), parts[0].dtype)
+        for block, part in zip(holders, parts, strict=True):
+            layers[weight][:, block.first_tile - row[0].first_tile :][:, : part.shape[1]] = part
     return _Packed(first_locus, row[0].first_tile, layers)
 
 
@@ -136,18 +178,28 @@ def overlap(first: int, count: int, wanted: range) -> tuple[slice, slice]:
     return slice(start - first, stop - first), slice(start - wanted.start, stop - wanted.start)
 
 
+def _layer(pieces: Sequence[_Packed], weight: float, rows: range, tiles: range) -> NDArray[Any]:
+    parts, corners = [], []
+    for piece in pieces:
+        lines = piece.layers[weight]
+        from_rows, to_rows = overlap(piece.first_locus, len(lines), rows)
+        from_columns, to_columns = overlap(piece.first_tile, lines.shape[1], tiles)
+        parts.append(np.require(lines[from_rows, from_columns], requirements=("C", "W")))
+        corners.append((to_rows.start, to_columns.start))
+    alike = in_one_form(parts)
+    words = np.zeros((-(-len(rows) // TILE), len(tiles), alike[0].shape[2], TILE), alike[0].dtype)
+    for part, corner in zip(alike, corners, strict=True):
+        place_lines(part, words, *corner)
+    return hard_calls(words) if words.dtype == np.uint32 and is_certain(words) else words
+
+
 def assemble(pieces: Sequence[_Packed], loci: slice, samples: slice) -> Block:
     rows = range(loci.start, loci.stop)
     tiles = range(samples.start // TILE, -(-samples.stop // TILE))
-    shape = -(-len(rows) // TILE), len(tiles)
     layers: dict[float, Words] = {}
-    for piece in pieces:
-        from_rows, to_rows = overlap(piece.first_locus, max(map(len, piece.layers.values()), default=0), rows)
-        for weight, lines in piece.layers.items():
-            from_columns, to_columns = overlap(piece.first_tile, lines.shape[1], tiles)
-            if weight not in layers:
-                layers[weight] = np.zeros((*shape, lines.shape[2], TILE), lines.dtype)
-            part = np.require(lines[from_rows, from_columns], requirements=("C", "W"))
-            place_lines(part, layers[weight], to_rows.start, to_columns.start)
-    filled = {weight: layers[weight] for weight in sorted(layers, reverse=True) if layers[weight].max()}
-    return Block(rows.start, tiles.start, filled or {ONE_TRIAL: np.zeros((*shape, 2, TILE), np.uint64)})
+    for weight in (TWO_TRIALS, ONE_TRIAL):
+        holders = [piece for piece in pieces if weight in piece.layers]
+        if holders and (words := _layer(holders, weight, rows, tiles)).max():
+            layers[weight] = words
+    shape = -(-len(rows) // TILE), len(tiles), 2, TILE
+    return Block(rows.start, tiles.start, layers or {ONE_TRIAL: np.zeros(shape, np.uint64)})

@@ -13,8 +13,8 @@ from popscale.variables import FEMALE, MALE
 
 Numbers = NDArray[Any]
 
-# Genotyping errors and a pseudoautosomal tip leave some heterozygotes on an X.
-_MOST_HETEROZYGOTES = 0.1
+#: Genotyping errors and a pseudoautosomal tip leave one copy with up to this share of the heterozygotes of two.
+ERROR_HETEROZYGOTES = 0.1
 _LEAST_EXPECTED = 10
 _LEAST_HAPLOID = 0.1
 # PLINK numbers X, Y, XY and MT after the autosomes.
@@ -42,8 +42,8 @@ def _found(contigs: Numbers, haploid_sexes: int) -> dict[int, int]:
     return dict.fromkeys(np.flatnonzero(contigs).tolist(), haploid_sexes)
 
 
-def _lacking(seen: Numbers, expected: Numbers) -> Numbers:
-    return (expected >= _LEAST_EXPECTED) & (seen <= _MOST_HETEROZYGOTES * expected)
+def lacks_heterozygotes(seen: Numbers, expected: Numbers) -> Numbers:
+    return (expected >= _LEAST_EXPECTED) & (seen <= ERROR_HETEROZYGOTES * expected)
 
 
 def _heterozygotes(calls: Calls, axis: int, frequency: Numbers, design: Numbers) -> tuple[Numbers, Numbers]:
@@ -65,7 +65,7 @@ def with_inferred_males(calls: Calls, frequency: Numbers, numbering: Numbering, 
     design = np.zeros((calls.loci, len(last) + 1), np.float32)
     design[: len(numbering.contigs)] = np.column_stack([numbering.contigs[:, None] == last, numbering.contigs >= 0])
     seen, due = _heterozygotes(calls, SAMPLES, frequency, design)
-    lacking = _lacking(seen, _expected(seen, due, seen[:, -1:], due[:, -1:]))[:, :-1]
+    lacking = lacks_heterozygotes(seen, _expected(seen, due, seen[:, -1:], due[:, -1:]))[:, :-1]
     shares = lacking.mean(axis=0)
     # A cross or a selfed line leaves whole chromosomes homozygous too, but any of them alike.
     x = int((shares >= _LEAST_MALES).argmax())
@@ -82,14 +82,14 @@ def by_heterozygotes(calls: Calls, frequency: Numbers, numbering: Numbering, sex
     # Each has a row for males and a row for the rest, and a column for each contig.
     seen, due = (np.array([numbering.totals(group) for group in counts.T]) for counts in per_locus)
     expected = _expected(seen, due, seen.sum(), due.sum())
-    males_lack, others_lack = _lacking(seen, expected) & (numbering.numbers > 0)
+    males_lack, others_lack = lacks_heterozygotes(seen, expected) & (numbering.numbers > 0)
     is_last = np.isin(np.arange(len(numbering.numbers)), numbering.last(_LAST_NUMBERS))
 
     is_x = males_lack & ~others_lack
     # A short scaffold may hold only fixed differences between populations, so only a last contig can be Y or MT.
     # Those often have too few SNPs to tell by, but they stand one and three places after an X.
     follows_x = np.isin(numbering.numbers, numbering.numbers[is_x & is_last, None] + (1, 3))
-    is_haploid = is_last & (males_lack | follows_x) & (seen[0] <= _MOST_HETEROZYGOTES * expected[0])
+    is_haploid = is_last & (males_lack | follows_x) & (seen[0] <= ERROR_HETEROZYGOTES * expected[0])
     return _found(is_haploid, EVERYONE) | _found(is_x, MALES)
 
 

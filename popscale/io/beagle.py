@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from popscale.errors import InputError
 from popscale.io.vcf_header import Header, Site
-from popscale.io.vcf_text import Lines, VcfText
+from popscale.io.vcf_text import Lines, Names, VcfText
 from popscale.kernels.vcf import parse_numbers
 
 BEAGLE_HEADER = re.compile(rb"(\xef\xbb\xbf)?\s*marker[\s,]", re.IGNORECASE)
 
 _START = re.compile(rb"\s*([^\s,]+)[\s,]+([^\s,]+)[\s,]+([^\s,]+)")
-_PLACE = re.compile(r"(.+)[_:](\d+)")
+_PLACE = re.compile(r"(.+)[_:](\d{1,18})")
 _BASES = dict(zip("0123", "ACGT", strict=True))
 
 
@@ -27,7 +27,7 @@ class Beagle(VcfText):
             raise InputError(
                 f"{source} has {len(names)} columns after the alleles. A Beagle file has three for each sample."
             )
-        return cls(source), Header(samples=names[::3], fields={"LIKELIHOOD"})
+        return cls(source), Header(samples=names[::3])
 
     def site(self, record: bytes) -> Site | None:
         """ANGSD names a marker by its contig and position. One that is named otherwise has no place."""
@@ -41,13 +41,15 @@ class Beagle(VcfText):
         contig, position = place.groups() if (place := _PLACE.fullmatch(name)) else ("0", "0")
         return Site(contig, int(position), 1, name, ",".join(_BASES.get(each, each) for each in alleles), "", np.nan)
 
-    def decode(self, content: bytes, calls: NDArray[np.int8], phased: NDArray[np.bool_]) -> None:
-        """There are no calls, so all stay missing."""
+    def likelihoods(self, content: bytes, samples: int, names: Names) -> NDArray[np.float32]:
+        """Of consecutive records, summing to 1. Those that sum to nothing are flat."""
 
-    def decode_field(self, content: bytes, name: str, values: NDArray[np.float32]) -> None:
         def describe(record: bytes) -> tuple[int, int] | None:
             start = None if BEAGLE_HEADER.match(record) else _START.match(record)
             return (start.end(), len(record.rstrip())) if start else None
 
-        lines = Lines(content, describe)
-        lines.check(self, parse_numbers(lines.text, lines.spans, values.reshape(len(values), -1)))
+        lines = Lines(self, content, 1, names, describe)
+        values = np.empty((len(lines.spans), samples, 3), np.float32)
+        lines.check(parse_numbers(lines.text, lines.spans, values.reshape(len(values), -1)))
+        totals = values[..., :1] + values[..., 1:2] + values[..., 2:]
+        return np.divide(values, totals, out=np.full_like(values, 1 / 3), where=(totals > 0) & (totals < np.inf))

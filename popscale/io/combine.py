@@ -4,29 +4,37 @@ import logging
 from collections.abc import Mapping
 from itertools import chain
 
+import dask.array as da
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from popscale import variables
 from popscale.errors import InputError, some
+from popscale.io.lazy import as_lazy
+from popscale.io.overlaps import without_repeats
 from popscale.io.samples import positions_in
+from popscale.io.weighing import certain_likelihoods
 from popscale.variables import MISSING, PADDING, UNKNOWN_SEX
 
 log = logging.getLogger(__name__)
 
 _NAMED = {"samples": "sample_id", "filters": "filter_id"}
-_PER_SAMPLE = ("sample_sex", "sample_label")
+_PER_SAMPLE = ("sample_sex", "sample_label", "sample_family_id")
+_OPTIONAL = {"call_likelihood": np.float32, "call_dosage": np.float32, "call_PS": np.int32}
 _ABSENT = {
     "call_genotype": MISSING,
     "call_genotype_mask": True,
     "call_genotype_phased": False,
     "call_likelihood": np.float32(1 / 3),
+    "call_dosage": np.float32(np.nan),
+    "call_PS": MISSING,
     "cnv_copy_number": MISSING,
+    "cnv_differs": MISSING,
     "variant_allele": "",
     "variant_filter": False,
     "sample_sex": UNKNOWN_SEX,
     "sample_label": "",
+    "sample_family_id": "",
 }
 
 
@@ -39,19 +47,16 @@ def _widened(ds: xr.Dataset, dim: str, have: object, want: object, fill: Mapping
     return ds.assign_coords({dim: have}).reindex({dim: want}, fill_value=fill, copy=False).drop_vars(dim)
 
 
-def _refuse_repeats(parts: Mapping[str, xr.Dataset]) -> None:
-    """Files of the same variants are copies or batches of samples, and joining them would count each twice."""
-    seen = np.empty(0, np.uint64)
-    for name, ds in parts.items():
-        places = {column: ds[column].values for column in ("variant_position", "variant_id") if column in ds}
-        sites = pd.DataFrame({"contig": ds.contig_id.values[ds.variant_contig.values], **places})
-        keys = pd.util.hash_pandas_object(sites, index=False)
-        if places and keys.isin(seen).mean() > 0.5:
-            raise InputError(
-                f"Most variants of {name} are in an earlier input too. Give each variant once, and merge batches of "
-                "samples first, as bcftools merge does."
-            )
-        seen = np.append(seen, keys)
+def _with_variables(ds: xr.Dataset, names: set[str]) -> xr.Dataset:
+    """With those kinds of evidence that other inputs have, saying no more than its calls do."""
+    calls, added = as_lazy(ds.call_genotype).rechunk({2: -1}), {}
+    for name in names - set(map(str, ds)):
+        if name == "call_likelihood":
+            meta = np.empty((0, 0, 0), np.float32)
+            added[name] = calls.map_blocks(certain_likelihoods, chunks=(*calls.chunks[:2], (3,)), meta=meta)
+        else:
+            added[name] = da.full(calls.shape[:2], _ABSENT[name], dtype=_OPTIONAL[name], chunks=calls.chunks[:2])
+    return ds.assign(variables.dataset(**added))
 
 
 def combine(parts: Mapping[str, xr.Dataset]) -> xr.Dataset:
@@ -62,7 +67,8 @@ def combine(parts: Mapping[str, xr.Dataset]) -> xr.Dataset:
     for name, ds in parts.items():
         variables.require(ds, "call_genotype", source=name)
         positions_in(ds.sample_id.values, name, first.sample_id.values, first_name)
-    _refuse_repeats(parts)
+    optional = {name for name in _OPTIONAL if any(name in ds for ds in parts.values())}
+    parts = without_repeats({name: _with_variables(ds, optional) for name, ds in parts.items()})
     labels = {dim: _union(parts, name) for dim, name in _NAMED.items() if all(name in ds for ds in parts.values())}
     contigs = {contig: index for index, contig in enumerate(_union(parts, "contig_id"))}
     shared = [
@@ -95,4 +101,6 @@ def combine(parts: Mapping[str, xr.Dataset]) -> xr.Dataset:
             rest[name] = rest[name].where(rest[name] != _ABSENT[name], joined[name])
         joined.update(rest)
     named = {_NAMED[dim]: np.array(values, object) for dim, values in labels.items()}
+    if first.attrs.get("absent_as_ref"):
+        joined.attrs["absent_as_ref"] = joined.sizes["variants"]
     return joined.assign(variables.dataset(contig_id=np.array(list(contigs), object), **named))

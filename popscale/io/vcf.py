@@ -1,9 +1,10 @@
-"""Files of records (VCF, BCF, BGEN and Beagle) as lazy datasets.
+"""Files of records (VCF, BCF and Beagle) as lazy datasets.
 
 One scan finds the sites, and each chunk then decodes its own stretch.
 """
 
 import sys
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
@@ -19,23 +20,19 @@ from popscale import variables
 from popscale.errors import InputError
 from popscale.io import bcf
 from popscale.io.beagle import BEAGLE_HEADER, Beagle
-from popscale.io.bgen import Bgen
 from popscale.io.bgzf import Place, Source
+from popscale.io.fields import EVIDENCE_FIELDS, Fields, Format, Opener, global_calls
 from popscale.io.lazy import CHUNK_CALLS, from_functions, lazy_calls
-from popscale.io.sites import allele_table
-from popscale.io.vcf_header import MOST_ALLELES, BadCall, Header, Site
+from popscale.io.sites import allele_table, filter_variables
+from popscale.io.vcf_header import MOST_ALLELES, Header, Site
 from popscale.io.vcf_text import VcfText
 from popscale.variables import MISSING
 
-Format = VcfText | bcf.Bcf | Bgen
+Form = VcfText | bcf.Bcf
 
 _BYTES_PER_CHUNK = 4 * CHUNK_CALLS
 _BYTES_PER_SCAN = 2**22
 _MOST_SCANS = 1024
-#: The FORMAT fields that are read besides GT, and what each has a value for. LIKELIHOOD is a Beagle file's.
-FIELD_DIMENSIONS = {"AD": "alleles", "PL": "genotypes", "GL": "genotypes", "LIKELIHOOD": "three", "CN": "one"}
-# Genotypes of up to four alleles.
-_WIDEST_FIELD = 10
 # VCF Zarr tells a missing number from a computed NaN by this bit pattern.
 _MISSING_FLOAT = 0x7F800001
 _SITE_TYPES = (object, np.int64, np.int32, object, object, object, np.float32)
@@ -48,6 +45,8 @@ class _Stretch(NamedTuple):
     length: int
     #: An array for each field of `Site`.
     sites: list[NDArray[Any]]
+    #: For each record, the INFO fields that were asked for.
+    info: list[list[str]]
 
 
 def _as_columns(sites: list[Site]) -> list[NDArray[Any]]:
@@ -58,64 +57,77 @@ def _as_columns(sites: list[Site]) -> list[NDArray[Any]]:
     ]
 
 
-def _open(source: Source) -> tuple[Format, Header]:
+def _open(source: Source) -> tuple[Form, Header]:
     with source.open() as stream:
-        if str(source).lower().endswith(".bgen"):
-            return Bgen.opened(str(source), stream)
         start = stream.peek()
         form = bcf.Bcf if start.startswith(bcf.MAGIC) else Beagle if BEAGLE_HEADER.match(start) else VcfText
         return form.opened(str(source), stream)
 
 
-def _scan(source: Source, form: Format, samples: int, start: int, stop: int) -> list[_Stretch]:
+def _checked(source: Source, site: Site) -> Site:
+    if site.alleles.count(",") >= MOST_ALLELES or not 0 <= site.position < 2**62 or abs(site.length) >= 2**31:
+        raise InputError(
+            f"{source}, at {site.contig}:{site.position}: an impossible position or END, or over "
+            f"{MOST_ALLELES} alleles. Mend or remove that record."
+        )
+    return site
+
+
+def _scan(source: Source, form: Form, samples: int, wanted: Sequence[str], start: int, stop: int) -> list[_Stretch]:
     """The records whose preceding byte lies between two offsets, so that each has one owner."""
     stretches, began, ended = [], 0, 0
     sites: list[Site] = []
+    info: list[list[str]] = []
     with source.open(source.next_start(start)) as stream:
         for record in form.records(stream, from_start=start == 0):
             position = stream.tell() - len(record)
             if position and stream.raw.place(position - 1).offset >= stop:
                 break
             if site := form.site(record):
-                if (
-                    site.alleles.count(",") >= MOST_ALLELES
-                    or not 0 <= site.position < 2**62
-                    or abs(site.length) >= 2**31
-                ):
-                    raise InputError(
-                        f"{source}, at {site.contig}:{site.position}: an impossible position or END, or over "
-                        f"{MOST_ALLELES} alleles. Mend or remove that record."
-                    )
                 began, ended = began if sites else position, position + len(record)
-                sites.append(site)
+                sites.append(_checked(source, site))
+                if wanted:
+                    info.append(form.info(record, wanted))
             if sites and max(ended - began, 4 * len(sites) * samples) >= _BYTES_PER_CHUNK:
-                stretches.append(_Stretch(stream.raw.place(began), ended - began, _as_columns(sites)))
-                sites = []
+                stretches.append(_Stretch(stream.raw.place(began), ended - began, _as_columns(sites), info))
+                sites, info = [], []
         if sites:
-            stretches.append(_Stretch(stream.raw.place(began), ended - began, _as_columns(sites)))
+            stretches.append(_Stretch(stream.raw.place(began), ended - began, _as_columns(sites), info))
     return stretches
 
 
-def _read_chunk(
-    source: Source, form: Format, place: Place, length: int, shape: tuple[int, int]
-) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
-    calls, phased = np.full((*shape, 2), MISSING, np.int8), np.zeros(shape, bool)
-    try:
-        form.decode(source.read(place, length), calls, phased)
-    except BadCall as bad:
-        raise bad.explained(source, _open(source)[1].samples) from None
-    return calls, phased
+def _sample_names(source: Source) -> list[str]:
+    return _open(source)[1].samples
 
 
-def _read_field(
-    source: Source, form: Format, name: str, place: Place, length: int, shape: tuple[int, int, int]
-) -> NDArray[np.float32]:
-    values = np.full(shape, np.nan, np.float32)
-    try:
-        form.decode_field(source.read(place, length), name, values)
-    except BadCall as bad:
-        raise bad.explained(source, _open(source)[1].samples) from None
-    return values
+def _open_fields(source: Source, form: Form, samples: int, place: Place, length: int, step: int) -> Fields:
+    return form.fields(source.read(place, length), samples, step, partial(_sample_names, source))
+
+
+def _read_likelihoods(source: Source, form: Beagle, samples: int, place: Place, length: int) -> NDArray[np.float32]:
+    return form.likelihoods(source.read(place, length), samples, partial(_sample_names, source))
+
+
+def _written_calls(opener: Opener) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
+    fields = opener(1)
+    return global_calls(fields), fields.phased
+
+
+def _no_calls(shape: tuple[int, int]) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
+    return np.full((*shape, 2), MISSING, np.int8), np.zeros(shape, bool)
+
+
+def _copy_numbers(opener: Opener) -> NDArray[np.float32]:
+    return opener(1).values("CN").astype(np.float32)[..., None]
+
+
+def _phase_sets(opener: Opener) -> NDArray[np.int32]:
+    return np.nan_to_num(opener(1).values("PS"), nan=MISSING).clip(MISSING, 2**31 - 1).astype(np.int32)
+
+
+def _each(work: Callable[..., Any], arguments: Sequence[Sequence[Any]], axes: int = 2) -> dict[Any, Callable[[], Any]]:
+    """A function for each chunk of a lazy array."""
+    return {(row, *(0,) * (axes - 1)): partial(work, *each) for row, each in enumerate(arguments)}
 
 
 def _site_variables(header: Header, stretches: list[_Stretch]) -> xr.Dataset:
@@ -123,14 +135,9 @@ def _site_variables(header: Header, stretches: list[_Stretch]) -> xr.Dataset:
     contigs, positions, lengths, ids, alleles, filters, quality = columns
     quality.view(np.uint32)[np.isnan(quality)] = _MISSING_FLOAT
     contig_ids = pd.Index([*header.contigs.values(), *pd.unique(contigs)], dtype=object).unique()
-
-    filter_kind, filter_lists = pd.factorize(filters)
-    failed = [text.split(";") for text in filter_lists]
-    filter_ids = list(filter(None, dict.fromkeys(chain(header.filters, *failed))))
     return variables.dataset(
         sample_id=np.array(header.samples, object),
         contig_id=contig_ids.to_numpy(),
-        filter_id=np.array(filter_ids, object),
         variant_contig=contig_ids.get_indexer(pd.Index(contigs, dtype=object)).astype(np.int32),
         variant_position=positions,
         variant_length=lengths,
@@ -138,38 +145,45 @@ def _site_variables(header: Header, stretches: list[_Stretch]) -> xr.Dataset:
         variant_id_mask=ids == ".",
         variant_allele=allele_table(alleles),
         variant_quality=quality,
-        variant_filter=np.array([[name in names for name in filter_ids] for names in failed])[filter_kind],
+        **filter_variables(filters, header.filters),
     )
 
 
-def read_vcf(path: UPath) -> xr.Dataset:
+def _call_variables(source: Source, form: Form, header: Header, stretches: list[_Stretch]) -> xr.Dataset:
+    samples = len(header.samples)
+    chunks = [len(stretch.sites[0]) for stretch in stretches], [samples]
+    spans = [(source, form, samples, stretch.place, stretch.length) for stretch in stretches]
+    if isinstance(form, Beagle):
+        likelihoods = from_functions(_each(_read_likelihoods, spans, 3), (*chunks, [3]), np.float32)
+        ds = lazy_calls(_each(_no_calls, [[(rows, samples)] for rows in chunks[0]]), chunks)
+        return ds.assign(variables.dataset(call_likelihood=likelihoods)).assign_attrs(has_calls=False)
+
+    openers = [[partial(_open_fields, *span)] for span in spans]
+    ds = lazy_calls(_each(_written_calls, openers), chunks)
+    if "CN" in header.fields:
+        copies = from_functions(_each(_copy_numbers, openers, 3), (*chunks, [1]), np.float32)
+        ds["call_CN"] = ("variants", "samples", "CN_values"), copies
+    if "PS" in header.fields:
+        ds.update(variables.dataset(call_PS=from_functions(_each(_phase_sets, openers), chunks, np.int32)))
+    numbers = {name: header.numbers.get(name, ".") for name in header.fields & {"GT", *EVIDENCE_FIELDS}}
+    return ds.assign_attrs(format=Format(from_functions(_each(partial, openers), chunks, object), numbers))
+
+
+def read_vcf(path: UPath, info: Sequence[str] = ()) -> xr.Dataset:
+    """The calls as written. `with_evidence` weighs them by the other fields, which the attribute `format` holds.
+
+    Each INFO field that is named becomes `variant_NAME`, as text.
+    """
     source = Source(path)
     form, header = _open(source)
-    samples = len(header.samples)
     scans = min(_MOST_SCANS, -(-source.size // _BYTES_PER_SCAN)) if form.splittable else 1
     edges = [source.size * index // scans for index in range(scans + 1)]
-    scan = dask.delayed(partial(_scan, source, form, samples), pure=False)
+    scan = dask.delayed(partial(_scan, source, form, len(header.samples), info), pure=False)
     stretches = list(chain.from_iterable(dask.compute(*(scan(*span) for span in pairwise(edges)))))
     if not stretches:
         raise InputError(f"{path} has a header but no variants. Give a file with genotypes.")
-    rows = [len(stretch.sites[0]) for stretch in stretches]
-    readers = {
-        (row, 0): partial(_read_chunk, source, form, place, length, (rows[row], samples))
-        for row, (place, length, _) in enumerate(stretches)
-    }
-    ds = _site_variables(header, stretches)
-    alleles = ds.sizes["alleles"]
-    for name in sorted(header.fields & set(FIELD_DIMENSIONS)):
-        width = {"alleles": alleles, "genotypes": alleles * (alleles + 1) // 2, "three": 3, "one": 1}[
-            FIELD_DIMENSIONS[name]
-        ]
-        fields = {
-            (row, 0, 0): partial(
-                _read_field, source, form, name, place, length, (rows[row], samples, min(width, _WIDEST_FIELD))
-            )
-            for row, (place, length, _) in enumerate(stretches)
-        }
-        # Each has a last dimension of its own, since they differ in width from file to file.
-        values = from_functions(fields, (rows, [samples], [min(width, _WIDEST_FIELD)]), np.float32)
-        ds[f"call_{name}"] = ("variants", "samples", f"{name}_values"), values
-    return ds.assign(lazy_calls(readers, (rows, [samples]))).assign_attrs(has_calls="GT" in header.fields)
+    ds, calls = _site_variables(header, stretches), _call_variables(source, form, header, stretches)
+    for column, name in enumerate(info):
+        values = [record[column] for stretch in stretches for record in stretch.info]
+        ds[f"variant_{name}"] = "variants", np.array(values, object)
+    return ds.assign(calls).assign_attrs(calls.attrs, vcf_version=header.version)

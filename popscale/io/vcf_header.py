@@ -12,13 +12,16 @@ from popscale.kernels import vcf as faults
 MOST_ALLELES = 128
 
 _DEFINITION = re.compile(r"##(contig|FILTER|INFO|FORMAT)=<(?:[^>]*?,)??\s*ID=([^,>]+)")
-_FAULTS = {
+_NUMBER = re.compile(r"[<,]\s*Number=([^,>]+)")
+_VERSION = re.compile(r"##fileformat=VCFv(\d{1,3})\.(\d{1,3})")
+FAULTS = {
     faults.TOO_FEW: "the line ends before sample {sample}. The file may be cut short: copy it again",
     faults.TOO_MANY: "the line has more calls than the header has samples. Mend the header or the line",
     faults.POLYPLOID: "sample {sample} has a polyploid call. Only haploid and diploid calls can be fitted: remove it",
     faults.MALFORMED: "the call of sample {sample} is no genotype. Write it as 0/1, 0|1, 0 or ./.",
     faults.NO_NUMBER: "sample {sample} has a depth, likelihood or copy number that is no such number. Mend it",
     faults.NO_SUCH_ALLELE: "sample {sample} has an allele that ALT does not list. Mend the call or ALT",
+    faults.DAMAGED: "the record is damaged. Copy the file again",
 }
 
 
@@ -33,15 +36,8 @@ class Site(NamedTuple):
     quality: float
 
 
-class BadCall(Exception):
-    """Raised by tasks, which do not carry the samples' names."""
-
-    def __init__(self, site: Site, fault: int, sample: int) -> None:
-        self._site, self._fault, self._sample = site, fault, sample
-
-    def explained(self, source: object, samples: list[str]) -> InputError:
-        problem = _FAULTS[self._fault].format(sample=samples[self._sample])
-        return InputError(f"{source}, at {self._site.contig}:{self._site.position}: {problem}.")
+def call_error(source: object, site: Site, problem: str, sample: str) -> InputError:
+    return InputError(f"{source}, at {site.contig}:{site.position}: {problem.format(sample=sample)}.")
 
 
 @dataclass
@@ -52,7 +48,10 @@ class Header:
     names: dict[int, str] = field(default_factory=lambda: {0: "PASS"})
     #: The FORMAT fields that the header declares, or that the first record has.
     fields: set[str] = field(default_factory=set)
+    #: The Number of each that is declared.
+    numbers: dict[str, str] = field(default_factory=dict)
     filters: list[str] = field(default_factory=lambda: ["PASS"])
+    version: tuple[int, int] = (4, 2)
 
 
 def parse_header(source: str, lines: Iterable[bytes]) -> Header:
@@ -69,14 +68,18 @@ def parse_header(source: str, lines: Iterable[bytes]) -> Header:
             return header
         if line and not line.startswith("#"):
             break
+        if version := _VERSION.match(line):
+            header.version = int(version[1]), int(version[2])
         if definition := _DEFINITION.match(line):
             kind, name = definition.groups()
             numbered = header.contigs if kind == "contig" else header.names
             if kind == "contig" or name not in numbered.values():
-                index = re.search(r",IDX=(\d+)>$", line)
+                index = re.search(r",IDX=(\d{1,9})>$", line)
                 numbered[int(index[1]) if index else len(numbered)] = name
             if kind == "FORMAT":
                 header.fields.add(name)
+                declared = _NUMBER.search(line)
+                header.numbers[name] = declared[1].strip() if declared else "."
             if kind == "FILTER" and name not in header.filters:
                 header.filters.append(name)
     raise InputError(

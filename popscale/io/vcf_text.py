@@ -3,18 +3,24 @@
 import io
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import IO, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from popscale.errors import InputError
-from popscale.io.vcf_header import BadCall, Header, Site, parse_header
-from popscale.kernels.vcf import FINE, parse_field, parse_genotypes
+from popscale.io.fields import JOINS, Cells, Flags, Fold, Genotypes, Join, empty_fold
+from popscale.io.vcf_header import FAULTS, Header, Site, call_error, parse_header
+from popscale.kernels.scanning import WINDOW
+from popscale.kernels.vcf import FINE, TOO_FEW, TOO_MANY, fold_cells, parse_failures, parse_genotypes, parse_values
 
 log = logging.getLogger(__name__)
+
+#: Gives the samples' names, which tasks do not carry, for an error.
+Names = Callable[[], list[str]]
 
 _END = re.compile(rb"(?:^|;)END=(\d+)")
 
@@ -66,51 +72,104 @@ class VcfText:
                 "record. It needs nine tab-separated columns, with numbers for POS and QUAL, and then the calls."
             ) from None
 
-    def _lines(self, content: bytes, name: str) -> "Lines":
-        def describe(record: bytes) -> tuple[int, ...] | None:
-            if len(cells := record.split(b"\t", 9)) < 10:
-                return None
-            fields, first = cells[8].split(b":"), len(record) - len(cells[9])
-            place = fields.index(name.encode()) if name.encode() in fields else -1
-            alleles = 1 if cells[4] == b"." else cells[4].count(b",") + 2
-            return first, first + max(1, len(cells[9].rstrip())) * (place >= 0), place, alleles
+    def info(self, record: bytes, names: Sequence[str]) -> list[str]:
+        """The values of some INFO fields, or empty strings."""
+        entries = record.split(b"\t", 8)[7].decode(errors="replace").split(";")
+        values = dict(entry.partition("=")[::2] for entry in entries)
+        return [values.get(name, "") for name in names]
 
-        return Lines(content, describe)
-
-    def decode(self, content: bytes, calls: NDArray[np.int8], phased: NDArray[np.bool_]) -> None:
-        """Fill in the calls of consecutive records."""
-        lines = self._lines(content, "GT")
-        places, alleles = lines.details
-        lines.spans[places > 0, 1] = 0
-        lines.check(self, parse_genotypes(lines.text, lines.spans, alleles, calls.reshape(len(calls), -1), phased))
-
-    def decode_field(self, content: bytes, name: str, values: NDArray[np.float32]) -> None:
-        """Fill in a FORMAT field of consecutive records, where they have it."""
-        lines = self._lines(content, name)
-        lines.check(self, parse_field(lines.text, lines.spans, lines.details[0], values))
+    def fields(self, content: bytes, samples: int, step: int, names: Names) -> "TextFields":
+        """Of every so many of some consecutive records."""
+        return TextFields(self, content, samples, step, names)
 
 
 class Lines:
     """Consecutive records for a kernel to parse. `describe` gives the span of a record's samples, and any details."""
 
-    def __init__(self, content: bytes, describe: Callable[[bytes], tuple[int, ...] | None]) -> None:
-        rows, at = [], 0
-        for record in io.BytesIO(content):
-            if not _is_no_record(record) and (description := describe(record)):
-                rows.append((at, *description))
-            at += len(record)
+    def __init__(
+        self,
+        form: VcfText,
+        content: bytes,
+        step: int,
+        names: Names,
+        describe: Callable[[bytes], tuple[int, ...] | None],
+    ) -> None:
+        self._form, self._content, self._names = form, content, names
+        rows = list(islice(self._described(describe), None, None, step))
         self._starts, first, last, *self.details = np.array(rows, np.int64).T.copy()
         self.spans = np.column_stack([first, last]) + self._starts[:, None]
-        # Kernels read a little past each span, which the last line might not have.
-        self._content = content if self.spans.max() < len(content) and content.endswith(b"\n") else content + b"\n\n"
-        self.text = np.frombuffer(self._content, np.uint8)
+        self.text = np.frombuffer(content + b"\n" * WINDOW, np.uint8)
 
-    def check(self, form: VcfText, outcome: tuple[int, int, int]) -> None:
-        fault, line, sample = outcome
+    def _described(self, describe: Callable[[bytes], tuple[int, ...] | None]) -> Iterator[tuple[int, ...]]:
+        at = 0
+        for record in io.BytesIO(self._content):
+            if not _is_no_record(record) and (description := describe(record)):
+                yield at, *description
+            at += len(record)
+
+    def error(self, row: int, sample: int, problem: str) -> InputError:
+        site = self._form.site(io.BytesIO(self._content[self._starts[row] :]).readline())
+        assert site
+        return call_error(self._form.source, site, problem, self._names()[sample])
+
+    def check(self, outcome: tuple[int, int, int]) -> None:
+        fault, row, sample = outcome
         if fault != FINE:
-            site = form.site(io.BytesIO(self._content[self._starts[line] :]).readline())
-            assert site
-            raise BadCall(site, fault, sample)
+            raise self.error(row, sample, FAULTS[fault])
+
+
+class TextFields(Lines):
+    """`io.fields.Fields` of VCF text."""
+
+    def __init__(self, form: VcfText, content: bytes, samples: int, step: int, names: Names) -> None:
+        formats: dict[bytes, int] = {}
+
+        def describe(record: bytes) -> tuple[int, ...] | None:
+            if len(cells := record.split(b"\t", 9)) < 10:
+                return None
+            first = len(record) - len(cells[9])
+            alleles = 1 if cells[4] == b"." else cells[4].count(b",") + 2
+            return first, first + len(cells[9].rstrip()), formats.setdefault(cells[8], len(formats)), alleles
+
+        super().__init__(form, content, step, names, describe)
+        self._formats = [each.decode(errors="replace").split(":") for each in formats]
+        self._format_of_row, self.alleles = self.details
+        shape = len(self.alleles), samples
+        self._cells = np.empty((shape[0], samples + 1), np.int64)
+        self._calls, self.phased = np.empty((*shape, 2), np.int8), np.empty(shape, bool)
+        places = np.where(self.has("GT"), self._places("GT"), self._places("LGT"))
+        is_alone = np.array([each == ["GT"] for each in self._formats])[self._format_of_row]
+        outputs = self._cells, self._calls.reshape(shape[0], -1), self.phased
+        self._outcome = parse_genotypes(self.text, self.spans, places, is_alone, self.alleles, *outputs)
+        if self._outcome[0] in (TOO_FEW, TOO_MANY):
+            self.check(self._outcome)
+
+    @property
+    def calls(self) -> Genotypes:
+        """Copy numbers can be read whatever GT holds, so its faults wait until here."""
+        self.check(self._outcome)
+        return self._calls
+
+    def _places(self, name: str) -> NDArray[np.int64]:
+        return np.array([each.index(name) if name in each else -1 for each in self._formats])[self._format_of_row]
+
+    def has(self, name: str) -> Flags:
+        return self._places(name) >= 0
+
+    def values(self, name: str, index: int = 0) -> NDArray[np.float64]:
+        values = np.empty(self.phased.shape)
+        parse_values(self.text, self._cells, self._places(name), index, values)
+        return values
+
+    def fold(self, name: str, join: Join, cells: Cells) -> Fold:
+        fold = empty_fold(len(cells[0]))
+        fold_cells(self.text, self._cells, self._places(name), *cells, list(JOINS).index(join), fold)
+        return Fold(*fold)
+
+    def failed(self) -> Flags:
+        failed = np.empty(self.phased.shape, bool)
+        parse_failures(self.text, self._cells, self._places("FT"), failed)
+        return failed
 
 
 def _is_no_record(line: bytes) -> bool:

@@ -64,6 +64,25 @@ def count_genotypes(words: Words) -> NDArray[np.int64]:
     return counts.transpose(0, 2, 1).copy().reshape(-1, 3)
 
 
+@kernel
+def count_by_sample(words: Words, groups: Words) -> NDArray[np.int32]:
+    """`[samples, groups, 3]` counts of REF, heterozygous and ALT calls. `groups` has a word for each locus tile."""
+    counts = np.zeros((words.shape[1], len(groups), 3, TILE), np.int32)
+    bits = np.empty((2, TILE), np.uint64)
+    for locus_tile in range(len(words)):
+        for tile in range(words.shape[1]):
+            for plane in range(2):
+                transpose_bits(words, (locus_tile, tile, plane, 0), bits, (plane, 0))
+            for group in range(len(groups)):
+                loci = groups[group, locus_tile]
+                for sample in range(TILE if loci else 0):
+                    ref, alt = bits[HAS_REF, sample] & loci, bits[HAS_ALT, sample] & loci
+                    counts[tile, group, 0, sample] += count_bits(ref & ~alt)
+                    counts[tile, group, 1, sample] += count_bits(ref & alt)
+                    counts[tile, group, 2, sample] += count_bits(alt & ~ref)
+    return counts.transpose(0, 3, 1, 2).copy().reshape(-1, len(groups), 3)
+
+
 @device
 def is_empty(words: Words, by_sample: bool, own_tile: int, other_tile: int) -> bool:
     """Whether a tile has no call, as most do in a block that mixes SNPs and CNVs."""

@@ -1,17 +1,30 @@
-"""The samples' fields of VCF text, and of Beagle likelihood files."""
+"""The samples' fields of VCF text, and of Beagle likelihood files.
+
+A text ends in `WINDOW` line breaks. A *cell* is one sample's column of one line, numbered along the lines.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from popscale.kernels.jit import device, kernel
+from popscale.kernels.scanning import WINDOW, first_of, matches, without_first
 
-#: What `parse_genotypes` found.
-FINE, TOO_FEW, TOO_MANY, POLYPLOID, MALFORMED, NO_SUCH_ALLELE, NO_NUMBER = range(7)
+#: What a parser found.
+FINE, TOO_FEW, TOO_MANY, POLYPLOID, MALFORMED, NO_SUCH_ALLELE, NO_NUMBER, DAMAGED = range(8)
+#: How `add_to_fold` joins values, in the order of `io.fields.JOINS`.
+LEAST, GREATEST, SUM = range(3)
+#: The rows of a fold, as `io.fields.Fold` has them.
+COUNT = 3
 
 _TAB, _DOT, _SLASH, _BAR, _COLON, _ZERO, _COMMA, _MINUS, _PLUS, _SPACE, _E = b"\t./|:0,-+ e"
 _TENS = 10.0 ** np.arange(-60, 61)
+# The row of a fold that each value goes to. The genotype 0/k is number k(k + 1)/2, for up to 128 alleles.
+_FOLD_ROWS = np.full(128 * 129 // 2 + 1, 2, np.uint8)
+_FOLD_ROWS[np.arange(128).cumsum()] = 1
+_FOLD_ROWS[0] = 0
 
 Bytes = NDArray[np.uint8]
+Offsets = NDArray[np.int64]
 
 
 @device
@@ -33,57 +46,100 @@ def _parse_plain(line: Bytes, alleles: int, calls: NDArray[np.int8], phased: NDA
 
 
 @device
-def _parse_any(line: Bytes, alleles: int, calls: NDArray[np.int8], phased: NDArray[np.bool_]) -> tuple[int, int]:
-    at, end = 0, len(line) - 1
-    for sample in range(len(phased)):
-        if at > end:
-            return TOO_FEW, sample
-        # From VCF 4.4 on, a call may open with its first allele's phase.
-        at += line[at] == _SLASH or line[at] == _BAR
-        calls[2 * sample + 1], phased[sample] = -2, False
-        for copy in range(2):
-            start, allele = at, 0
-            while at < end and _ZERO <= line[at] <= _ZERO + 9 and allele < alleles:
-                allele, at = 10 * allele + line[at] - _ZERO, at + 1
-            if at == start:
-                if at >= end or line[at] != _DOT:
-                    return MALFORMED, sample
-                allele, at = -1, at + 1
-            if allele >= alleles:
-                return NO_SUCH_ALLELE, sample
-            calls[2 * sample + copy] = allele
-            if line[at] != _SLASH and line[at] != _BAR:
-                break
-            if copy == 1:
-                return POLYPLOID, sample
-            phased[sample], at = line[at] == _BAR, at + 1
-        if at < end and line[at] != _COLON and line[at] != _TAB:
-            return MALFORMED, sample
-        while at < end and line[at] != _TAB:
-            at += 1
-        at += 1
-    return (TOO_MANY if at < end else FINE), len(phased) - 1
+def _ends_field(byte: int) -> bool:
+    """BCF pads its strings with zeros."""
+    return (byte == _COLON) | (byte <= _SPACE)
+
+
+@device
+def parse_call(text: Bytes, at: int, end: int, alleles: int) -> tuple[int, int, int, bool]:
+    """The fault, the two alleles and the phase of the call that starts here."""
+    # From VCF 4.4 on, a call may open with its first allele's phase.
+    at += text[at] == _SLASH or text[at] == _BAR
+    first, second, phased = -1, -2, False
+    for copy in range(2):
+        start, allele = at, 0
+        while at < end and _ZERO <= text[at] <= _ZERO + 9 and allele < alleles:
+            allele, at = 10 * allele + text[at] - _ZERO, at + 1
+        if at == start:
+            if at >= end or text[at] != _DOT:
+                return MALFORMED, first, second, phased
+            allele, at = -1, at + 1
+        if allele >= alleles:
+            return NO_SUCH_ALLELE, first, second, phased
+        first, second = (allele, second) if copy == 0 else (first, allele)
+        if at >= end or (text[at] != _SLASH and text[at] != _BAR):
+            break
+        if copy == 1:
+            return POLYPLOID, first, second, phased
+        phased, at = text[at] == _BAR, at + 1
+    is_whole = at >= end or text[at] == _COLON or text[at] == 0
+    return (FINE if is_whole else MALFORMED), first, second, phased
+
+
+@device
+def _find_cells(text: Bytes, start: int, end: int, starts: Offsets) -> tuple[int, int]:
+    """Fill in where each cell of a line starts, and where one more would. Returns any fault, and its sample."""
+    starts[0], found, samples = start, 1, len(starts) - 1
+    for window in range(start, end, WINDOW):
+        tabs = matches(text, window, _TAB)
+        while tabs and window + first_of(tabs) < end:
+            if found == samples:
+                return TOO_MANY, samples - 1
+            starts[found], found = window + first_of(tabs) + 1, found + 1
+            tabs = without_first(tabs)
+    starts[found] = end + 1
+    return (FINE, 0) if found == samples else (TOO_FEW, found)
+
+
+@device
+def _field_start(text: Bytes, start: int, end: int, place: int) -> int:
+    """Where a cell's field starts, or -1 if the cell leaves it out, as it may its last fields."""
+    if place <= 0:
+        return start if place == 0 else -1
+    for window in range(start, end, WINDOW):
+        colons = matches(text, window, _COLON)
+        while colons and place > 1:
+            colons, place = without_first(colons), place - 1
+        if colons:
+            return window + first_of(colons) + 1 if window + first_of(colons) < end else -1
+    return -1
 
 
 @kernel
 def parse_genotypes(
     text: Bytes,
-    spans: NDArray[np.int64],
-    alleles: NDArray[np.int64],
+    spans: Offsets,
+    places: Offsets,
+    is_alone: NDArray[np.bool_],
+    alleles: Offsets,
+    starts: Offsets,
     calls: NDArray[np.int8],
     phased: NDArray[np.bool_],
 ) -> tuple[int, int, int]:
     """Fill `[lines, samples * 2]` calls and their phases. Returns the first fault, with its line and sample.
 
-    A line's span runs from its first sample to its line break, and is empty if the line has no GT.
+    A line's span runs from its first sample to its line break, and its place is that of GT in FORMAT, or -1.
+    Unless GT is alone there, `starts` is filled too, for reading the other fields. A bad GT does not stop that.
     """
+    outcome = FINE, 0, 0
     for line in range(len(spans)):
         start, end = spans[line, 0], spans[line, 1]
-        if start < end and not _parse_plain(text[start : end + 1], alleles[line], calls[line], phased[line]):
-            fault, sample = _parse_any(text[start : end + 1], alleles[line], calls[line], phased[line])
-            if fault != FINE:
-                return fault, line, sample
-    return FINE, 0, 0
+        if is_alone[line] and _parse_plain(text[start : end + 1], alleles[line], calls[line], phased[line]):
+            continue
+        fault, sample = _find_cells(text, start, end, starts[line])
+        if fault != FINE:
+            return fault, line, sample
+        for sample in range(phased.shape[1]):
+            cell_end = starts[line, sample + 1] - 1
+            at = _field_start(text, starts[line, sample], cell_end, places[line])
+            fault, first, second, is_phased = FINE, -1, -1, False
+            if at >= 0:
+                fault, first, second, is_phased = parse_call(text, at, cell_end, alleles[line])
+            if fault != FINE and outcome[0] == FINE:
+                outcome = fault, line, sample
+            calls[line, 2 * sample], calls[line, 2 * sample + 1], phased[line, sample] = first, second, is_phased
+    return outcome
 
 
 @device
@@ -94,7 +150,7 @@ def _digits(text: Bytes, at: int, value: float) -> tuple[float, int]:
 
 
 @device
-def _number(text: Bytes, at: int) -> tuple[float, int]:
+def number(text: Bytes, at: int) -> tuple[float, int]:
     """The decimal number that starts here, or NaN, and where it ends."""
     negative = text[at] == _MINUS
     start = at + (negative or text[at] == _PLUS)
@@ -114,31 +170,82 @@ def _number(text: Bytes, at: int) -> tuple[float, int]:
     return value * _TENS[min(max(exponent, -60), 60) + 60] * (-1 if negative else 1), at
 
 
+@device
+def nth_number(text: Bytes, at: int, index: int) -> float:
+    """Of the list that starts here. NaN if it is not there or is no number."""
+    value, at = number(text, at)
+    for _ in range(index):
+        if text[at] != _COMMA:
+            return np.nan
+        value, at = number(text, at + 1)
+    return value if _ends_field(text[at]) or text[at] == _COMMA else np.nan
+
+
+@device
+def add_to_fold(fold: NDArray[np.float32], column: int, index: int, value: float, join: int) -> None:
+    """Take in a list's value, unless it is NaN."""
+    if value == value:
+        row = _FOLD_ROWS[min(index, len(_FOLD_ROWS) - 1)]
+        old = fold[row, column]
+        joined = old + value if join == SUM else min(old, value) if join == LEAST else max(old, value)
+        fold[row, column] = joined if old == old else value
+
+
+@device
+def fold_text(text: Bytes, at: int, join: int, fold: NDArray[np.float32], column: int) -> None:
+    count, is_given = 0, False
+    while True:
+        value, at = number(text, at)
+        add_to_fold(fold, column, count, value, join)
+        count, is_given = count + 1, is_given or value == value
+        if text[at] != _COMMA:
+            fold[COUNT, column] = count * is_given if _ends_field(text[at]) else -1
+            return
+        at += 1
+
+
+@device
+def fails(text: Bytes, at: int) -> bool:
+    """Whether the FT that starts here names a filter."""
+    if _ends_field(text[at]) or (text[at] == _DOT and _ends_field(text[at + 1])):
+        return False
+    word = text[at] == ord("P") and text[at + 1] == ord("A") and text[at + 2] == ord("S") and text[at + 3] == ord("S")
+    return not (word and _ends_field(text[at + 4]))
+
+
 @kernel
-def parse_field(
-    text: Bytes, spans: NDArray[np.int64], places: NDArray[np.int64], values: NDArray[np.float32]
-) -> tuple[int, int, int]:
-    """Fill `[lines, samples, values]`, which starts as NaN, from the field at each line's place, if not -1."""
-    for line in range(len(spans)):
-        at, end = spans[line, 0], spans[line, 1]
-        for sample in range(values.shape[1] if places[line] >= 0 else 0):
-            if at > end:
-                return TOO_FEW, line, sample
-            colons = 0
-            while colons < places[line] and at < end and text[at] != _TAB:
-                colons, at = colons + (text[at] == _COLON), at + 1
-            # A sample may leave out its last fields.
-            for index in range(values.shape[2] if colons == places[line] else 0):
-                values[line, sample, index], at = _number(text, at)
-                if at < end and text[at] != _COMMA and text[at] != _COLON and text[at] != _TAB:
-                    return NO_NUMBER, line, sample
-                if text[at] != _COMMA:
-                    break
-                at += 1
-            while at < end and text[at] != _TAB:
-                at += 1
-            at += 1
-    return FINE, 0, 0
+def parse_values(text: Bytes, starts: Offsets, places: Offsets, index: int, values: NDArray[np.float64]) -> None:
+    """Fill `[lines, samples]` with one number of the field at each line's place."""
+    for line in range(len(values)):
+        for sample in range(values.shape[1]):
+            at = _field_start(text, starts[line, sample], starts[line, sample + 1] - 1, places[line])
+            values[line, sample] = nth_number(text, at, index) if at >= 0 else np.nan
+
+
+@kernel
+def parse_failures(text: Bytes, starts: Offsets, places: Offsets, failed: NDArray[np.bool_]) -> None:
+    for line in range(len(failed)):
+        for sample in range(failed.shape[1]):
+            at = _field_start(text, starts[line, sample], starts[line, sample + 1] - 1, places[line])
+            failed[line, sample] = at >= 0 and fails(text, at)
+
+
+@kernel
+def fold_cells(
+    text: Bytes,
+    starts: Offsets,
+    places: Offsets,
+    lines: Offsets,
+    samples: Offsets,
+    join: int,
+    fold: NDArray[np.float32],
+) -> None:
+    """Fill a fold, which starts empty, from the field of some cells."""
+    for column in range(len(lines)):
+        line, sample = lines[column], samples[column]
+        at = _field_start(text, starts[line, sample], starts[line, sample + 1] - 1, places[line])
+        if at >= 0:
+            fold_text(text, at, join, fold, column)
 
 
 @kernel
@@ -151,7 +258,7 @@ def parse_numbers(text: Bytes, spans: NDArray[np.int64], values: NDArray[np.floa
                 at += 1
             if at >= end:
                 return TOO_FEW, line, index // 3
-            value, after = _number(text, at)
+            value, after = number(text, at)
             if after == at or value < 0 or (text[after] > _SPACE and text[after] != _COMMA):
                 return NO_NUMBER, line, index // 3
             values[line, index], at = value, after

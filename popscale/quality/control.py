@@ -15,7 +15,7 @@ from popscale.cohort.calls import Lines, dosages
 from popscale.cohort.components import SHOWN_COMPONENTS, bytes_per_sample, leading_scores
 from popscale.cohort.load import Cohort, load_cohort
 from popscale.engine.executor import Resources, open_executor
-from popscale.errors import InputError, OptionError, require_seed
+from popscale.errors import InputError, require_seed
 from popscale.kernels.likelihood import Floats
 from popscale.kernels.linkage import Indices
 from popscale.paths import Location
@@ -68,14 +68,14 @@ def _steps(sieve: Sieve) -> dict[str, NDArray[np.int8]]:
     for kind, used in sieve.cohort.used.items():
         steps[f"{kind}_qc_step"] = whole = np.full(len(used), STEPS.index("contig"), np.int8)
         whole[used], rest = np.split(rest, [used.sum()])
+    for reason, variants in sieve.cohort.implausible.items():
+        steps["variant_qc_step"][variants] = STEPS.index(reason)
     return steps
 
 
 def control(ds: xr.Dataset, cohort: Cohort, options: QcOptions, seed: int, projecting: bool = True) -> Controlled:
     """`projecting` says that relatives are only set aside, and will have estimates too."""
     options.check()
-    if cohort.calls.uncertain:
-        raise OptionError("Quality control needs calls, not likelihoods. Give --evidence calls, or run phase first.")
     sieve = Sieve(ds, cohort, options)
     for step in (
         sieve.missing_samples,

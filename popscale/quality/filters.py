@@ -9,8 +9,9 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from popscale.cohort.calls import LOCI
 from popscale.cohort.kinship import CLOSE, Relatives, redundant, relatives
-from popscale.cohort.load import Cohort
+from popscale.cohort.load import FLIPPED, REPEATED, Cohort
 from popscale.cohort.pruning import Pairs, keys_of, linked_pairs, neighbours, survivors
 from popscale.errors import InputError, OptionError, some
 from popscale.io.kinship import read_kinship
@@ -33,11 +34,24 @@ STEPS = (
     "spacing",
     "invariant",
     "LD",
+    REPEATED,
+    FLIPPED,
 )
 
 _LOCUS_MISSING, _SAMPLE_MISSING, _SPARSE_SAMPLE = 0.05, 0.1, 0.2
 _CNV_R2, _CNV_REACH = 0.1, 500_000
 _MOST_COMPARED = 50_000
+
+
+def _genotype_counts(cohort: Cohort) -> NDArray[np.int64]:
+    """Of uncertain calls, the expected counts. Their prior is Hardy-Weinberg's, so doubt never fails that test."""
+    calls = cohort.calls
+    if not calls.uncertain:
+        return calls.genotype_counts()
+    everyone, singles = np.ones((calls.samples, 1)), calls.single_trials()
+    mixed, alts = (calls.product(LOCI, coding, everyone)[:, 0].round() for coding in ((0, 1, 0), (0, 0, 1)))
+    refs = ((cohort.trials + singles) / 2 - mixed - alts).round()
+    return np.column_stack([refs, mixed, alts]).astype(np.int64).clip(0)
 
 
 @dataclass
@@ -95,7 +109,7 @@ class Sieve:
         self._set_aside("missing", failing)
 
     def missing_loci(self) -> None:
-        self._counts = self.cohort.calls.genotype_counts()
+        self._counts = _genotype_counts(self.cohort)
         missing = 1 - self._counts.sum(axis=1) / (self.sample_steps == 0).sum()
         for kind in (self.is_snp, ~self.is_snp):
             if kind.any():
@@ -118,7 +132,7 @@ class Sieve:
             self.relatives = relatives(self.cohort, samples, self.row_steps == 0)
         if len(self.relatives.pairs):
             self._set_aside("relative", redundant(self.relatives.pairs, self._sample_calls))
-            self._counts = self.cohort.calls.genotype_counts()
+            self._counts = _genotype_counts(self.cohort)
 
     def frequencies(self) -> None:
         minor = self.cohort.minor_frequency
