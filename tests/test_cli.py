@@ -67,6 +67,7 @@ def test_cnvs_alone_are_fitted_quietly(fileset, tmp_path):
         (["-k", "2", "--threads", "0"], 2, "0 threads"),
         (["-k", "2", "--memory", "lots"], 2, "memory limit"),
         (["-k", "2", "--runs", "0"], 2, "--runs cannot be 0"),
+        (["-k", "2", "--label-column", "pop"], 2, "has no table"),
         (["-k", "2", "--cnv", "absent.tsv"], 3, "absent.tsv does not exist"),
         (["-k", "2", "--memory", "1MB"], 4, "Raise --memory"),
         (["-k", "2", "--scheduler", "nonsense://x"], 4, "Cannot reach a Dask scheduler"),

@@ -11,6 +11,7 @@ from typer import Argument, Option
 import popscale
 from popscale.cli.session import session
 from popscale.defaults import RATE
+from popscale.errors import OptionError
 
 
 def option(metavar: str | None, help_text: str, *names: str) -> Any:
@@ -95,6 +96,8 @@ class Analysis(Machine):
         with self.session() as kept:
             from popscale.results.folder import ResultFolder
 
+            if source.label_column and not (source.labels or options.get("supervised") or options.get("panel")):
+                raise OptionError("--label-column has no table. Give one with --labels, --supervised or --panel.")
             analyse: Callable[..., Any] = getattr(popscale, method)
             ds, folder = source.read(), ResultFolder(self.output, self.prefix)
             folder.expect(method, ds, options)

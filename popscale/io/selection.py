@@ -29,7 +29,10 @@ _THOUSANDS = re.compile(r"(?<=[:-])\d{1,3}(,\d{3}(?![\w:]))+")
 
 
 def _listed(names: Names, known: set[str], what: str, must_match: bool) -> set[str]:
-    """In a file, the names are the column that matches most: the first, the second, or both as `FID_IID`."""
+    """In a file, the names are the column that matches most: the first, the second, or both as `FID_IID`.
+
+    A name may have spaces, and so take up the rest of its line.
+    """
     assert names is not None
     if isinstance(names, str | os.PathLike | UPath):
         source = existing_file(names)
@@ -37,7 +40,7 @@ def _listed(names: Names, known: set[str], what: str, must_match: bool) -> set[s
         rows = (
             [[cell] for cell in rows[0]] if len(rows) == 1 and known.issuperset(rows[0]) and len(rows[0]) > 2 else rows
         )
-        ways = (slice(1, 2), ""), (slice(1), ""), (slice(2), "_"), (slice(None), " ")
+        ways = (slice(1, 2), ""), (slice(1), ""), (slice(2), "_"), (slice(None), " "), (slice(1, None), " ")
         columns = [[joiner.join(row[part]) for row in rows] for part, joiner in ways]
         listed = max(columns, key=lambda column: (len(known.intersection(column)), any(column)))
         where = source.name

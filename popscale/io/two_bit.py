@@ -28,7 +28,8 @@ class ByteRows(NamedTuple):
         first = self.offset + rows.start * self.stride + columns.start
         # The last row may lack what follows the columns, such as a line break.
         span = (count - 1) * self.stride + width
-        if 2 * width >= self.stride:
+        # Over a network, one request for whole rows beats one for each row, unless most of it would be waste.
+        if width == self.stride or (2 * width >= self.stride and not is_local(path)):
             data = np.frombuffer(path.fs.cat_file(path.path, start=first, end=first + span), np.uint8)
         elif is_local(path):
             data = np.memmap(path.path, np.uint8, "r", first, span)
