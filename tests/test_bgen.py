@@ -9,8 +9,8 @@ import pytest
 
 import popscale
 from popscale import InputError
-from popscale.io import bgen_reader
-from popscale.io.bgen_reader import read_bgen
+from popscale.io import bgen
+from popscale.io.bgen import read_bgen
 from popscale.io.pgen import read_pgen
 from popscale.io.tables import zstd
 from popscale.paths import locate
@@ -89,7 +89,7 @@ def plain_reading(record, rows, copies):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_any_mix_of_alleles_ploidy_phase_and_precision(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(bgen_reader, "CHUNK_CALLS", 50)
+    monkeypatch.setattr(bgen, "CHUNK_CALLS", 50)
     rng, records = np.random.default_rng(seed), []
     for bits in range(1, 33):
         kind = {"alleles": rng.integers(1, 7), "is_phased": bits % 2 == seed % 2, "haploid": rng.choice([0, 0.4, 1])}
@@ -111,13 +111,13 @@ def test_dosages_are_those_that_plink_reads(tmp_path, plink2, seed):
     for position in range(1, 29):
         total, is_phased = (2**position - 1, rng.random() < 0.5) if layout == 2 else (2**15, False)
         records.append(random_record(rng, position, samples, bits=position, total=total, is_phased=is_phased))
-    (bgen := tmp_path / "a.bgen").write_bytes(bgen_bytes(records, layout, seed % 3))
+    (path := tmp_path / "a.bgen").write_bytes(bgen_bytes(records, layout, seed % 3))
     people = "".join(f"f s{index} 0 {index % 3}\n" for index in range(samples))
     (sample := tmp_path / "a.sample").write_text("ID_1 ID_2 missing sex\n0 0 0 D\n" + people)
     exports = "--make-pgen", "--export", "A-transpose", "--out", tmp_path / "b"
-    plink2("--bgen", bgen, "ref-first", "--sample", sample, *exports)
+    plink2("--bgen", path, "ref-first", "--sample", sample, *exports)
     refs = np.genfromtxt(tmp_path / "b.traw", skip_header=1, ndmin=2)[:, 6:]
-    ours, theirs = read_bgen(locate(bgen)), read_pgen(locate(tmp_path / "b.pgen"))
+    ours, theirs = read_bgen(locate(path)), read_pgen(locate(tmp_path / "b.pgen"))
     for ds in (ours, theirs):
         np.testing.assert_allclose(ds.call_dosage, 2 - refs, atol=1e-3)
     for name in ("sample_id", "sample_sex", "variant_id", "variant_position", "variant_allele"):

@@ -84,6 +84,14 @@ def test_a_pgen_goes_with_any_form_of_its_lists(bed, plink2):
         popscale.read(pvar)
 
 
+def test_a_pvar_s_filters_count(bed, plink2):
+    plink2("--bfile", bed.with_suffix(""), "--make-pgen", "--out", bed.with_name("b"))
+    filters = {"ID": "FILTER", "rs1": "low", "rs2": "."}
+    rewrite(bed.with_name("b.pvar"), lambda cells: "\t".join([*cells, filters.get(cells[2], "PASS")]))
+    np.testing.assert_array_equal(alt_counts(popscale.read(bed.with_name("b"))), np.delete(COUNTS, 1, axis=0))
+    np.testing.assert_array_equal(alt_counts(popscale.read(bed.with_name("b"), keep_filtered=True)), COUNTS)
+
+
 def test_a_last_sample_that_starts_homozygous_is_no_padding(tmp_path):
     counts = np.random.default_rng(0).integers(0, 3, (1200, SAMPLES))
     counts[:1100, -1] = 2
@@ -196,8 +204,8 @@ def test_samples_marked_ignore_are_left_out(prefix):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (TEXT[:-8], "room for 29 lines"),
-        (TEXT + TEXT[:8], "room for 31 lines"),
+        (TEXT[:-8], "room for 29.0 lines"),
+        (TEXT + TEXT[:8], "room for 31.0 lines"),
         (TEXT.replace(b"\n", b"0\n"), "calls for more samples"),
         (TEXT[:17] + b"3" + TEXT[18:], "line 3: expected a 0, 1, 2 or 9"),
         (TEXT[:15] + b"0\n" + TEXT[17:], "line 3: expected a 0, 1, 2 or 9"),

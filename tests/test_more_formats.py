@@ -13,6 +13,7 @@ import popscale
 from popscale import InputError, PopscaleError
 from popscale.io.kinship import read_kinship
 from popscale.io.maps import read_maps
+from popscale.io.vcf import read_vcf
 
 EXPORTS = {
     "pgen": "--make-pgen",
@@ -200,7 +201,7 @@ def test_real_genotype_files_have_the_counts_that_bcftools_and_plink_find(data, 
         if path.stat().st_size < 3e6 and "local-cases" not in str(path) and "chr1" not in path.name[-12:]
     ):
         text = subprocess.run(["bcftools", "query", "-f", "[%GT ]\n", path], check=True, capture_output=True).stdout
-        calls = popscale.read(path, evidence="calls").call_genotype.values
+        calls = read_vcf(UPath(path)).call_genotype.values
         assert (len(calls), (calls == 0).sum(), (calls == -1).sum()) == (
             text.count(b"\n"),
             text.count(b"0"),
@@ -222,3 +223,54 @@ def test_real_genotype_files_have_the_counts_that_bcftools_and_plink_find(data, 
         np.testing.assert_array_equal(
             np.sort((popscale.read(path).call_genotype > 0).sum(("samples", "ploidy"))), np.sort(alts)
         )
+
+
+REVISED_CNV_VCF = """##fileformat=VCFv4.4
+##contig=<ID=1>
+##FILTER=<ID=low,Description="">
+##INFO=<ID=SVLEN,Number=A,Type=Integer,Description="">
+##INFO=<ID=CN,Number=A,Type=Float,Description="">
+##INFO=<ID=SVCLAIM,Number=A,Type=String,Description="">
+##FORMAT=<ID=GT,Number=1,Type=String,Description="">
+##FORMAT=<ID=CN,Number=1,Type=Float,Description="">
+##FORMAT=<ID=FT,Number=1,Type=String,Description="">
+#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT a b c
+1 100 . T <CNV>,<CNV> . . SVLEN=30,30;CN=0,3 GT 0/1 2/2 0/0
+1 200 . T <CNV> . PASS SVLEN=1000 GT:CN:FT .:3:PASS .:1.1:. .:2:low
+1 300 . T <CNV> . . SVLEN=30 GT 0/1 0/0 0/0
+1 400 . T <DEL> . . SVLEN=-70;SVCLAIM=DJ GT 1/1 0/0 0/1
+1 500 . T <DEL> . . SVLEN=70;SVCLAIM=J GT 1/1 0/0 0/1
+1 600 . T <DUP> . low SVLEN=70;SVCLAIM=D GT 1/1 0/0 0/1
+""".replace(" ", "\t")
+
+
+@pytest.mark.parametrize("form", ["4.4", "4.5", "bcf"])
+def test_cnvs_as_vcf_4_4_defines_them(tmp_path, needs, form):
+    (path := tmp_path / "in.vcf").write_text(REVISED_CNV_VCF.replace("v4.4", "v4.5" if form == "4.5" else "v4.4"))
+    if form == "bcf":
+        needs(shutil.which("bcftools"), "bcftools")
+        subprocess.run(["bcftools", "view", path, "-Ob", "-o", path := tmp_path / "in.bcf"], check=True)
+    ds = popscale.read(cnv=path)
+    assert ds.cnv_id.values.tolist() == ["1:101-130", "1:201-1200", "1:301-330", "1:401-470"]
+    assert ds.cnv_copy_number.values.tolist() == [[1, 6, 2], [3, 1, -1], [-1, 2, 2], [0, 2, 1]]
+    kept = popscale.read(cnv=path, keep_filtered=True).cnv_copy_number.values
+    assert (kept[1].tolist(), kept[-1].tolist()) == ([3, 1, 2], [4, 2, 3])
+
+
+@pytest.mark.parametrize("layout", ["penncnv", "words", "presence"])
+def test_a_male_with_no_call_on_x_is_normal(cohort, tmp_path, layout):
+    ds = cohort.drop_dims("cnvs").isel(samples=slice(20), variants=slice(200))
+    popscale.write(ds.assign(sample_sex=("samples", np.arange(20) % 2 + 1)), bed := tmp_path / "in.bed")
+    ids = ds.sample_id.values
+    # Two males have gained a copy, and two females have lost one. Everyone has a call elsewhere.
+    calls = [(name, "X", 2 - at % 2) for at, name in enumerate(ids[:4])] + [(name, "1", 1) for name in ids]
+    lines = {
+        "penncnv": [f"chr{on}:5-90 numsnp=3 length=86 state{n + 1},cn={n} /my data/{who}.txt" for who, on, n in calls],
+        "words": ["sample,chr,start,end,type", *(f"{who},{on},5,90,{('loss', 'gain')[n - 1]}" for who, on, n in calls)],
+        "presence": [",".join(["id", *ids]), "X:5-90" + ",1" * 4 + ",0" * 16],
+    }
+    (path := tmp_path / "calls").write_text("\n".join(lines[layout]))
+    ds = popscale.read(bed, cnv=path)
+    assert ds.cnv_copy_number[0, 4:6].values.tolist() == [1, 2]
+    for each in (ds, ds.drop_vars("sample_sex")):
+        assert popscale.fit(each, k=1, include="X").cnv_ancestry_frequency[0, 0] == pytest.approx(0.2, abs=0.02)

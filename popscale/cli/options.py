@@ -37,9 +37,9 @@ class Genotypes:
     labels: Annotated[str | None, option("FILE", "Sample ids and group names, for the plots.")] = None
     label_column: LabelColumn = None
     ids: Annotated[str | None, option("FILE", "New sample ids: in order, as old and new, or a .sample.")] = None
-    evidence: Annotated[str, option("KIND", "calls, PL, GL or AD. By default likelihoods, if calls are in doubt.")] = (
-        "auto"
-    )
+    evidence: Annotated[str, option("KIND", "calls, PL, GL, AD or DS. By default each call's best.")] = "auto"
+    keep_filtered: Annotated[bool, option(None, "Use what fails FILTER or FT too.", "--keep-filtered")] = False
+    absent_as_ref: Annotated[bool, option(None, "Read absent calls as 0/0.", "--absent-as-ref")] = False
     keep: Annotated[str | None, option("FILE", "Only these samples.")] = None
     remove: Annotated[str | None, option("FILE", "Not these samples.")] = None
     extract: Annotated[str | None, option("FILE", "Only these variants.")] = None

@@ -16,13 +16,13 @@ from upath import UPath
 
 from popscale import variables
 from popscale.errors import InputError
-from popscale.io.tables import ROWS_TO_JUDGE_BY, as_it_reads, read_lines, split_line
+from popscale.io.tables import ROWS_TO_JUDGE_BY, number, read_lines, split_line
 from popscale.paths import existing_file, with_extension
 from popscale.variables import FEMALE, MALE, UNKNOWN_SEX
 
 Texts = NDArray[np.object_]
 
-_SEXES = {"1": MALE, "m": MALE, "male": MALE, "2": FEMALE, "f": FEMALE, "female": FEMALE}
+_SEXES = {"m": MALE, "male": MALE, "f": FEMALE, "female": FEMALE}
 _SYNONYMS = {"CHR": "CHROM", "SNP": "ID", "BP": "POS", "A1": "ALT", "A2": "REF", "GENDER": "SEX"}
 _SEPARATORS = "\t;, "
 _FURTHEST = 2**40
@@ -62,21 +62,23 @@ def companion(prefix: UPath, *extensions: str) -> UPath:
     return existing_file(next((path for path in paths if path.is_file()), paths[0]))
 
 
-def _cells(path: UPath, number: int, line: str, separator: str) -> list[str]:
-    cells = split_line(path, number, line, separator)
+def _cells(path: UPath, line_number: int, line: str, separator: str) -> list[str]:
+    cells = split_line(path, line_number, line, separator)
     while cells and not cells[-1]:
         cells.pop()
     return cells
 
 
-def _header(path: UPath, number: int, line: str, layout: Layout) -> tuple[list[str], str] | None:
+def _header(path: UPath, line_number: int, line: str, layout: Layout) -> tuple[list[str], str] | None:
     """The names of the columns and their separator, if this line is a header."""
     for separator in _SEPARATORS:
-        names = [_SYNONYMS.get(name, name) for name in _cells(path, number, line.upper().replace("#", ""), separator)]
+        names = [
+            _SYNONYMS.get(name, name) for name in _cells(path, line_number, line.upper().replace("#", ""), separator)
+        ]
         if set(layout.needed.split()) <= set(names):
             return names, separator
     if line.startswith(("#CHROM", "#FID", "#IID")):
-        raise InputError(f"{path}, line {number}: expected the columns {layout.needed}. Mend the header.")
+        raise InputError(f"{path}, line {line_number}: expected the columns {layout.needed}. Mend the header.")
     return None
 
 
@@ -85,7 +87,7 @@ def _form(path: UPath, head: list[tuple[int, str]], layout: Layout) -> tuple[lis
     usual, *shorter = (form.split() for form in layout.forms)
     widths = {}
     for separator in _SEPARATORS:
-        counts = Counter(len(_cells(path, number, line, separator)) for number, line in head)
+        counts = Counter(len(_cells(path, line_number, line, separator)) for line_number, line in head)
         widths[separator] = max(counts, key=lambda width: (counts[width], width))
     fitting = [mark for mark, width in widths.items() if width >= len(usual)]
     if fitting:
@@ -97,11 +99,11 @@ def _form(path: UPath, head: list[tuple[int, str]], layout: Layout) -> tuple[lis
 def _body(path: UPath, layout: Layout) -> tuple[Iterator[tuple[int, str]], tuple[list[str], str] | None]:
     """The lines below any comments and header, and that header."""
     lines, header = read_lines(path), None
-    for number, line in lines:
-        found = None if line.startswith("##") else _header(path, number, line, layout)
+    for line_number, line in lines:
+        found = None if line.startswith("##") else _header(path, line_number, line, layout)
         header = found or header
         if not found and not line.startswith("#"):
-            return chain([(number, line)], lines), header
+            return chain([(line_number, line)], lines), header
     raise InputError(f"{path} is empty. Copy it again, or write the fileset again.")
 
 
@@ -116,16 +118,16 @@ def read_columns(path: UPath, layout: Layout) -> Columns:
     may_vary = header is not None or width > usual_width or (width == usual_width and separator != " ")
     is_plain = separator in " \t"
     numbers, cells = [], []
-    for number, line in chain(head, lines):
+    for line_number, line in chain(head, lines):
         row = line.split()
         if len(row) != width or not is_plain or '"' in line or line[0] == "#":
-            row = [] if line[0] == "#" else _cells(path, number, line, separator)
+            row = [] if line[0] == "#" else _cells(path, line_number, line, separator)
             if not row:
                 continue
             if len(row) < kept or (len(row) != width and not may_vary):
                 meaning = f"the columns {' '.join(names[:kept])}" if header else layout.meaning
-                raise InputError(f"{path}, line {number}: expected {meaning}. Mend or remove that line.")
-        numbers.append(number)
+                raise InputError(f"{path}, line {line_number}: expected {meaning}. Mend or remove that line.")
+        numbers.append(line_number)
         cells += row[:kept] if len(row) > kept else row
     if not numbers:
         raise InputError(f"{path} is empty. Copy it again, or write the fileset again.")
@@ -136,6 +138,11 @@ def read_columns(path: UPath, layout: Layout) -> Columns:
     return Columns(path, numbers, columns)
 
 
+def _sex(cell: str) -> int:
+    code = number(cell)
+    return int(code) if code in (MALE, FEMALE) else _SEXES.get(cell.lower(), UNKNOWN_SEX)
+
+
 def sample_variables(columns: Mapping[str, Texts]) -> xr.Dataset:
     """From PLINK's FID, IID and SEX, of which only IID is needed."""
     ids = columns["IID"]
@@ -143,7 +150,7 @@ def sample_variables(columns: Mapping[str, Texts]) -> xr.Dataset:
     if families and len(set(ids)) < len(ids):
         ids = columns["FID"] + "_" + ids
     kinds, spelled = pd.factorize(columns.get("SEX", np.full(len(ids), "", object)))
-    sexes = [_SEXES.get(as_it_reads(cell).lower().removesuffix(".0"), UNKNOWN_SEX) for cell in spelled]
+    sexes = list(map(_sex, spelled))
     return variables.dataset(sample_id=ids.copy(), sample_sex=np.array(sexes, np.int8)[kinds], **families)
 
 

@@ -147,8 +147,8 @@ def _open_text(geno: UPath, variants: int, samples: int) -> Reader:
     size, end = geno.fs.size(geno.path), file.offset + (variants - 1) * file.stride + samples
     if not 0 <= size - end <= _MOST_BLANK_BYTES or (size > end and geno.fs.cat_file(geno.path, end, size).strip()):
         raise InputError(
-            f"{geno} has room for {round(size / file.stride):,} lines as long as its first, and its .snp lists "
-            f"{variants:,} SNPs. Give a line of {samples:,} calls for each, or copy the files again."
+            f"{geno} has room for {size / file.stride:,.1f} lines as long as its first, and its .snp lists "
+            f"{variants:,} SNPs. Give a line for each, all of one length and ending, or copy the files again."
         )
     return partial(_read_text, file, samples)
 

@@ -19,7 +19,7 @@ from popscale.errors import InputError
 from popscale.io import plink
 from popscale.io.columns import companion, read_columns, site_variables
 from popscale.io.lazy import CHUNK_CALLS, from_functions, lazy_calls, slices
-from popscale.io.sites import allele_table
+from popscale.io.sites import allele_table, filter_variables
 from popscale.io.vcf_header import MOST_ALLELES
 from popscale.paths import existing_file, is_local
 from popscale.variables import MISSING
@@ -89,7 +89,8 @@ def _read_pvar(path: UPath) -> xr.Dataset:
     if alleles.shape[1] > MOST_ALLELES:
         line = sites.lines[(alleles[:, MOST_ALLELES] != "").argmax()]
         raise InputError(f"{path}, line {line}: over {MOST_ALLELES} alleles. Drop that variant with plink2.")
-    return site_variables(sites.cells["CHROM"], sites.cells["ID"], sites.positions(), alleles)
+    ds = site_variables(sites.cells["CHROM"], sites.cells["ID"], sites.positions(), alleles)
+    return ds.assign(variables.dataset(**filter_variables(sites.cells["FILTER"]))) if "FILTER" in sites.cells else ds
 
 
 def read_pgen(pgen: UPath) -> xr.Dataset:

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from glob import has_magic
-from typing import Any
+from typing import Any, Literal
 
 import xarray as xr
 from upath import UPath
@@ -13,7 +13,7 @@ from upath import UPath
 from popscale import progress, variables
 from popscale.errors import InputError, OptionError, some
 from popscale.io import eigenstrat
-from popscale.io.bgen_reader import read_bgen
+from popscale.io.bgen import read_bgen
 from popscale.io.cnv import read_cnv, with_cnvs
 from popscale.io.combine import combine
 from popscale.io.evidence import with_evidence
@@ -99,6 +99,8 @@ def read(
     label_column: Column = None,
     ids: Location | None = None,
     evidence: str = "auto",
+    keep_filtered: bool | Literal["sites"] = False,
+    absent_as_ref: bool = False,
     keep: Names = None,
     remove: Names = None,
     extract: Names = None,
@@ -121,8 +123,12 @@ def read(
     ids
         New names for the samples, one to a line in their order, as pairs of old and new, or as a `.sample` or `.fam`.
     evidence
-        `calls`, or the field that becomes `call_likelihood`: `PL`, `GL` or `AD`. By default, likelihoods if there
-        are any and they leave the calls in doubt.
+        By default each call counts by what it has: as a call, by its likelihoods or by its imputed dosage. `calls`
+        takes GT alone, and `PL`, `GL`, `AD` or `DS` takes that field wherever a call has it.
+    keep_filtered
+        Whether to keep the records that fail FILTER and the calls that fail FT. `"sites"` keeps only the records.
+    absent_as_ref
+        Whether a call that a file lacks is homozygous REF, as in files that list only each person's variants.
     keep, remove, extract, exclude
         The samples and the variants to take or to leave, as PLINK's files or as lists of names.
     region
@@ -135,7 +141,7 @@ def read(
             for path in paths:
                 parts[str(path)] = _read_genotypes(path)
                 advance("")
-        ds = combine(with_evidence(parts, evidence))
+        ds = combine(with_evidence(parts, evidence, keep_filtered, absent_as_ref))
         if ids is not None:
             renamed = new_ids(existing_file(ids), list(ds.sample_id.values))
             ds = ds.drop_vars("sample_family_id", errors="ignore").assign(renamed)
@@ -143,7 +149,9 @@ def read(
         raise OptionError("There is nothing to read. Give genotype files, a copy-number table (--cnv), or both.")
     if cnv is not None:
         paths.append(table := existing_file(cnv))
-        ds = with_cnvs(ds, table) if parts else read_cnv(table)
+        # A CNV has no FILTER of its own to carry, so one that fails is not kept for the sake of its site.
+        keep_failed_cnvs = keep_filtered is True
+        ds = with_cnvs(ds, table, keep_failed_cnvs) if parts else read_cnv(table, None, keep_failed_cnvs)
     if repeated := [name for name, count in Counter(ds.sample_id.values).items() if count > 1]:
         log.warning("Sample ids that stand more than once, each fitted as its own sample: %s", some(repeated))
     if labels is not None:
