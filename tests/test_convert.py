@@ -1,6 +1,7 @@
 import os
 import subprocess
 
+import cyvcf2
 import numpy as np
 import plain
 import pytest
@@ -114,3 +115,32 @@ def test_a_simulation_has_the_drift_and_shares_asked_for():
     assert ds.call_genotype_mask.values.mean() == pytest.approx(0.2, abs=0.002)
     with pytest.raises(OptionError, match="--missing cannot be 2"):
         popscale.simulate_cohort(samples=5, variants=5, k=2, missing=2)
+
+
+SITES = """##fileformat=VCFv4.2
+##contig=<ID=1,length=5000000>
+##FILTER=<ID=q10,Description="">
+##FILTER=<ID=s50,Description="">
+##INFO=<ID=END,Number=1,Type=Integer,Description="">
+##FORMAT=<ID=GT,Number=1,Type=String,Description="">
+##FORMAT=<ID=PS,Number=1,Type=Integer,Description="">
+#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT a b
+1 100 . A G 29.5 PASS . GT:PS 0|1:100 0/0:.
+1 200 . AT A 3 q10;s50 . GT:PS 1|0:100 0/1:.
+1 4000300 . C <DEL> . . END=4000900 GT:PS 0|1:4000300 1/1:.
+""".replace(" ", "\t")
+
+
+@pytest.mark.parametrize("through", [None, "ours", "bio2zarr"])
+def test_a_vcf_keeps_its_filters_qualities_ends_and_phase_sets(tmp_path, through):
+    (source := tmp_path / "in.vcf").write_text(SITES)
+    if through == "bio2zarr":
+        from bio2zarr import vcf
+
+        vcf.convert([source], source := tmp_path / "theirs.zarr", worker_processes=0)
+    if through:
+        popscale.convert(source, output=(source := tmp_path / "ours.zarr"))
+    popscale.convert(source, output=tmp_path / "out.vcf.gz")
+    written = cyvcf2.VCF(tmp_path / "out.vcf.gz")
+    assert "".join(map(str, written)) == SITES[SITES.index("1\t100") :]
+    assert through != "bio2zarr" or written.seqlens == [5_000_000]

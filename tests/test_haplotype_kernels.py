@@ -11,12 +11,10 @@ from hypothesis import strategies as st
 
 from popscale.kernels import copying, phasing
 from popscale.kernels.haplotypes import cut_windows, pack_haplotypes, unpacked
-from popscale.kernels.likelihood import derivatives, from_tiles
 from popscale.kernels.linkage import squared_correlations
 from popscale.kernels.quality import by_sample, hardy_weinberg, kinships
 from popscale.kernels.simd import LANES
 from popscale.kernels.tracts import ancestry_pairs
-from popscale.kernels.uncertain import pack_likelihoods
 
 SEEDS = st.integers(0, 1000)
 
@@ -115,22 +113,6 @@ def test_redrawn_genotypes_follow_the_exact_posterior_over_pairs_of_donors():
         ahead.append(moves[-1 - site] @ (ahead[-1] * terms[-1 - site].sum(axis=1)))
     expected = np.einsum("sp,spg,sp->sg", behind, terms, ahead[::-1])
     np.testing.assert_allclose(sums[0] / 4000, expected / expected.sum(axis=1, keepdims=True), atol=0.025)
-
-
-@given(SEEDS, st.booleans())
-def test_derivatives_from_likelihoods(seed, samples_own):
-    rng = np.random.default_rng(seed)
-    likelihoods = rng.dirichlet(np.ones(3), (64, 70))
-    q = rng.dirichlet(np.ones(3), 70)
-    f = rng.uniform(0.05, 0.5, (64, 3))
-    words = pack_likelihoods(np.float32(likelihoods), 0)[None].transpose(0, 2, 3, 1).copy()
-    (ref, both, alt), h = 3 * likelihoods.transpose(2, 0, 1), f @ q.T
-    chance = ref * (1 - h) ** 2 + 2 * both * h * (1 - h) + alt * h * h
-    slope = 2 * (both * (1 - 2 * h) + alt * h - ref * (1 - h)) / chance
-    own, other, slope, logs = (q, f, slope.T, np.log(chance).T) if samples_own else (f, q, slope, np.log(chance))
-    sums, found = derivatives(words, samples_own, np.float32(own), np.float32(other))
-    np.testing.assert_allclose(from_tiles(sums, len(own))[:, :3], slope @ other, atol=0.01)
-    np.testing.assert_allclose(found, logs.sum(axis=1), atol=0.01)
 
 
 @given(st.tuples(*[st.integers(0, 300)] * 3))

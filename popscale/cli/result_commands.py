@@ -42,10 +42,17 @@ def export(
     layout: Annotated[str, option("FORMAT", f"One of {', '.join(EXPORTS)}.", "--format", "-f")],
     output: Folder,
     prefix: Annotated[str | None, option("STEM", "How the files' names begin. By default as the input's.")] = None,
+    ids: Annotated[str | None, option("FILE", "As the run read the input.")] = None,
+    keep_filtered: Annotated[bool, option(None, "As the run read the input.", "--keep-filtered")] = False,
+    absent_as_ref: Annotated[bool, option(None, "As the run read the input.", "--absent-as-ref")] = False,
     machine: Machine,
 ) -> None:
     """Write a result in another program's layout."""
     with machine.session():
-        genotypes = popscale.read(*inputs, evidence="calls") if inputs else None
+        genotypes = (
+            popscale.read(*inputs, evidence="calls", ids=ids, keep_filtered=keep_filtered, absent_as_ref=absent_as_ref)
+            if inputs
+            else None
+        )
         popscale.export(folder, output, format=layout, genotypes=genotypes, prefix=prefix)
         log.info("Wrote %s", output)

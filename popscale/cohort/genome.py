@@ -42,10 +42,6 @@ class Contig:
     def size(self) -> int:
         return self.variants.stop - self.variants.start
 
-    @property
-    def is_sex_linked(self) -> bool:
-        return plain_name(self.name) in ("x", "z")
-
 
 @dataclass(frozen=True)
 class Genome:

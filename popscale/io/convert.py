@@ -1,5 +1,6 @@
 """Writing a dataset as a VCF Zarr store, a PLINK fileset or a VCF."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from popscale.io.tables import fixed_point, write_bytes, write_table
 from popscale.io.vcf_writer import write_vcf
 from popscale.paths import Location, locate, with_extension
 from popscale.version import __version__
+
+log = logging.getLogger(__name__)
 
 _VCF = ".vcf.gz"
 
@@ -86,6 +89,8 @@ def write(ds: xr.Dataset, path: Location) -> None:
         )
     if (is_plink or is_vcf) and "call_genotype" not in ds:
         raise OptionError(f"{target.name} cannot hold CNVs alone. Write a .zarr store, or give genotypes too.")
+    if (is_plink or is_vcf) and "call_dosage" in ds:
+        log.warning("%s holds the calls alone. To keep the imputed dosages, write a .zarr store", target.name)
     with staged(target.parent) as staging:
         if is_plink:
             plink.write_plink(ds, staging / target.stem)
@@ -98,6 +103,10 @@ def write(ds: xr.Dataset, path: Location) -> None:
 
 
 def convert(*inputs: Location, output: Location, **options: Any) -> None:
-    """`read` the inputs with these options, and `write` them to `output`."""
-    _new_target(output)
+    """`read` the inputs with these options, and `write` them to `output`.
+
+    A store or a VCF keeps the records that fail FILTER, since it can say that they do.
+    """
+    if _new_target(output).suffix != ".bed":
+        options["keep_filtered"] = options.get("keep_filtered") or "sites"
     write(read(*inputs, **options), output)

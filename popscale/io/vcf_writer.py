@@ -16,6 +16,7 @@ from popscale.io.tables import digits, write_bytes
 from popscale.version import __version__
 
 _COLUMNS = "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT"
+_LONGEST_TABLE = 2**16
 
 
 class Field(NamedTuple):
@@ -34,6 +35,16 @@ def alt_alleles(alleles: NDArray[Any]) -> NDArray[np.object_]:
     return np.where((alt == "") | (alt == "0"), ".", alt)
 
 
+def _spelled(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """As `digits`, whose table of every number up to the largest would be too long for phase sets."""
+    if values.max(initial=0) < _LONGEST_TABLE:
+        return digits(values)
+    distinct, kinds = np.unique(values, return_inverse=True)
+    spelled = np.where(distinct < 0, b".", distinct.astype("S"))
+    spelled = spelled.astype(f"S{len(str(distinct[-1]))}")
+    return spelled.view(np.uint8).reshape(len(distinct), -1)[kinds.reshape(values.shape)]
+
+
 def _records(
     calls: NDArray[Any], sites: NDArray[np.object_], phased: NDArray[np.bool_], *fields: NDArray[Any]
 ) -> bytes:
@@ -48,7 +59,7 @@ def _records(
         ]
     for values in fields:
         for index in range(values.shape[2]):
-            cells += [mark(ord("," if index else ":")), digits(np.maximum(values[..., index], -1))]
+            cells += [mark(ord("," if index else ":")), _spelled(np.maximum(values[..., index], -1))]
     lines = np.concatenate(cells, axis=2)
     text = b"".join(site.encode() + line.tobytes() + b"\n" for site, line in zip(sites, lines, strict=True))
     return bgzf.compress(text.replace(b"\0", b"") if not lines.all() else text)
@@ -124,8 +135,10 @@ def _parts(ds: xr.Dataset, fields: Mapping[str, Field], notes: Sequence[str]) ->
 def write_vcf(
     ds: xr.Dataset, path: UPath, fields: Mapping[str, Field] | None = None, notes: Sequence[str] = ()
 ) -> None:
-    """By default with GT, and AD if the dataset has it. `notes` are more lines for the header."""
+    """By default with GT, and AD and PS if the dataset has them. `notes` are more lines for the header."""
     variables.require(ds, "call_genotype", "sample_id", "variant_allele", "variant_position")
     if fields is None:
         fields = {"AD": Field(as_lazy(ds.call_AD), "R", "Reads of each allele")} if "call_AD" in ds else {}
+        if "call_PS" in ds:
+            fields = {**fields, "PS": Field(as_lazy(ds.call_PS)[..., None], "1", "Phase set")}
     write_bytes(path, _parts(ds, fields, notes))

@@ -13,6 +13,7 @@ from popscale.defaults import CHUNK_CM, MOST_LOCAL_ANCESTRIES, RATE
 from popscale.engine.checkpoint import Checkpoints
 from popscale.engine.executor import Resources, open_executor
 from popscale.errors import InputError, OptionError, require_between, require_seed
+from popscale.io.gvcf import with_reference_calls
 from popscale.io.labels import Labels
 from popscale.io.models import read_model, store_of
 from popscale.io.sources import with_sources
@@ -24,7 +25,7 @@ from popscale.local.checksum import haplotype_checksums
 from popscale.local.haplotypes import Haplotypes
 from popscale.local.layout import Layout
 from popscale.local.learning import FIRST_GENERATIONS, MOST_GENERATIONS, Learned, Learner
-from popscale.local.loading import load
+from popscale.local.loading import checked, load
 from popscale.local.panel import Panel
 from popscale.paths import Location
 
@@ -137,21 +138,26 @@ def local_ancestry(
         The longest stretch that one task paints.
     """
     variables.require(ds, "sample_id")
+    require_between("--chunk-cm", chunk_cm, 1, 1e6)
+    if model is not None and not (reference is None and panel is None and k is None):
+        raise OptionError("--model fixes the ancestries, so leave out --reference, --panel and -k.")
+    others = references.opened(reference)
+    earlier = None if model is None else read_model(model, "generations", "sample_ancestry")
+    if sites := others or earlier:
+        ds = with_reference_calls(ds, sites, "the references" if others else "the model")
     rng, genome = np.random.default_rng(require_seed(seed)), place(ds, map, rate)
     paintable(genome, np.ones(ds.sizes["variants"], bool), quiet=True)
-    require_between("--chunk-cm", chunk_cm, 1, 1e6)
-    if model is None:
-        earlier, known = None, references.gather(ds, reference, panel, label_column, rng)
-    elif reference is None and panel is None and k is None:
-        earlier = read_model(model, "generations", "sample_ancestry")
-        known, k = references.from_model(ds, earlier, rng), earlier.sizes["ancestries"]
+    if earlier is None:
+        known = references.gather(ds, others, panel, label_column, rng)
     else:
-        raise OptionError("--model fixes the ancestries, so leave out --reference, --panel and -k.")
+        known, k = references.from_model(ds, earlier, rng), earlier.sizes["ancestries"]
     least = max(1, len(known.names))
     require_between(
         f"With references for {len(known.names)} ancestries, K", least if k is None else k, least, MOST_LOCAL_ANCESTRIES
     )
-    layout = Layout.of(genome, paintable(genome, known.shared), known.shared)
+    resources = Resources(threads, memory, work_dir)
+    calls, known, usable, regions = checked(ds, known, resources)
+    layout = Layout.of(genome, paintable(genome, usable), usable, regions)
     people = Panel.of(known.outside_labels, known.inside, rng)
     if people.donors < max(2, k or 0):
         raise InputError(
@@ -159,10 +165,10 @@ def local_ancestry(
         )
 
     datable = genome.length(layout.contigs) >= _DATABLE_CM
-    resources, most = Resources(threads, memory, work_dir), k or max(3, len(known.names))
+    most = k or max(3, len(known.names))
     reserved = int(most * (_BYTES_PER_ANCESTRY + 4 * layout.cells * people.donors) + 200 * ds.sizes["variants"])
     with open_executor(resources, reserved) as executor:
-        haplotypes, phased = load(ds, genome, layout, people, known, executor, resources, seed)
+        haplotypes, phased = load(calls, genome, layout, people, known, executor, resources, seed)
         settings = {"seed": seed, "k": k, "chunk_cm": chunk_cm, "model": earlier is not None}
         inherited = earlier and (earlier.generations.values, earlier.sample_ancestry.values)
         job = settings, people.labels, layout.cm, layout.contig_cells, inherited
@@ -190,5 +196,7 @@ def local_ancestry(
     )
     record = settings | {"references": people.references, "maps": ", ".join(map_names(map)), "rate": rate}
     kept = variables.carried_over(ds, merge, "local", record).assign({**painted, **estimates, **phased})
-    kept = with_sources(kept, known.outside, panel, None if isinstance(model, xr.Dataset | None) else store_of(model))
+    kept = kept.drop_vars("call_PS" if phased else [], errors="ignore")
+    model_store = None if isinstance(model, xr.Dataset | None) else store_of(model)
+    kept = with_sources(kept, others, panel, model_store)
     return kept.drop_vars([] if linked else "sample_ancestry").assign_attrs(labels_linked=linked, rephased=bool(phased))

@@ -18,8 +18,8 @@ from popscale.kernels.haplotypes import ALLELES, KNOWN, WORD, Bits, cut_windows,
 from popscale.kernels.linkage import Indices
 from popscale.local.layout import Chunk
 
-# A person is haploid in a chunk with this few second alleles or, on X or Z, heterozygotes for each ALT allele.
-_SECOND_ALLELES, _HETEROZYGOTES = 0.2, 0.05
+# A person is haploid in a chunk with this few second alleles for each first one.
+_SECOND_ALLELES = 0.2
 
 
 class Source(NamedTuple):
@@ -107,10 +107,8 @@ def _phase_tally(block: _Part, *_: NDArray[Any]) -> Sums:
 def _people(chunk: Chunk, blocks: list[_Part], columns: Indices) -> People:
     part = _gather(blocks, slice(chunk.rows[0], chunk.rows[-1]), columns)
     windows = cut_windows(part.bits, chunk.rows - part.first_word * WORD)
-    known = _count(windows[:, KNOWN])
+    known = _count(windows[chunk.same_ploidy, KNOWN])
     diploid = known[1::2] >= _SECOND_ALLELES * known[::2]
-    if chunk.sex_linked:
-        diploid &= _heterozygotes(windows) >= _HETEROZYGOTES * _count(windows[:, ALLELES, ::2])
     windows[:, :, 2 * np.flatnonzero(~diploid) + 1] = 0
     return People(windows, diploid)
 

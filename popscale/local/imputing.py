@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from popscale.kernels.haplotypes import WORD, Bits
 from popscale.kernels.likelihood import Doubles, Floats
 from popscale.kernels.phasing import SLOTS, UNCERTAIN, agreed_phase, prefix_orders, rebuild_phase, redraw_haplotypes
+from popscale.local.phase_sets import has_several_sets, turns_within_sets
 
 #: Genotype probabilities are kept as parts of this.
 WHOLE = 2**16 - 1
@@ -23,7 +24,7 @@ _PATIENCE, _LENIENCE = 0.4, 3.0
 _POPULATION_RATE = 400
 # A homozygote needs no redrawing if its reads and its allele's frequency both leave so little doubt.
 _READ_DOUBT, _DOUBT = 0.02, 1e-3
-# The input's own phase is kept for a person who has it at this share of their heterozygotes.
+# Outside phase sets, the input's phase is kept for a person who has it at this share of their heterozygotes.
 _MOSTLY_PHASED = 0.9
 _FLAT = 0.34
 
@@ -83,14 +84,18 @@ def _phased_at_random(counts: NDArray[np.uint8], rng: np.random.Generator) -> ND
     return np.stack([first, counts > first], axis=1)
 
 
-def _keep_given_phase(alleles: NDArray[np.uint8], calls: NDArray[np.int8], phased: NDArray[np.bool_]) -> None:
+def _keep_given_phase(
+    alleles: NDArray[np.uint8], calls: NDArray[np.int8], phased: NDArray[np.bool_], sets: NDArray[Any]
+) -> None:
     """Turn each stretch to agree with the last heterozygote that the input phases."""
     heterozygous = ((calls[..., 0] > 0) != (calls[..., 1] > 0)) & ((calls[..., 0] | calls[..., 1]) >= 0)
     given = heterozygous & phased
-    for person in np.flatnonzero(given.sum(axis=0) > _MOSTLY_PHASED * heterozygous.sum(axis=0)):
+    given &= (sets >= 0) | (given.sum(axis=0) > _MOSTLY_PHASED * heterozygous.sum(axis=0))
+    for person in np.flatnonzero(given.any(axis=0)):
         at = np.flatnonzero(given[:, person] & (alleles[person, 0] != alleles[person, 1]))
         if len(at):
-            turned = (alleles[person, 0, at] != (calls[at, person, 0] > 0)).repeat(np.diff([0, *at[1:], len(calls)]))
+            turns = turns_within_sets(alleles[person, 0, at] != (calls[at, person, 0] > 0), sets[at, person])
+            turned = turns.repeat(np.diff([0, *at[1:], len(calls)]))
             alleles[person] = np.where(turned, alleles[person, ::-1], alleles[person])
 
 
@@ -158,20 +163,29 @@ def _sample(
     return np.array(votes), np.divide(genotypes, len(jumps), dtype=np.float32), np.mean(jumps, axis=0)
 
 
-def _settled(calls: NDArray[np.int8], phased: NDArray[np.bool_], likelihoods: Floats | None) -> NDArray[np.bool_]:
+def _settled(
+    calls: NDArray[np.int8], phased: NDArray[np.bool_], sets: NDArray[Any] | None, likelihoods: Floats | None
+) -> NDArray[np.bool_]:
     """Who has both haplotypes given at every site, unless that is everyone."""
     first, second = calls[..., 0], calls[..., 1]
     settled = ((phased | (first == second)) & ((first | second) >= 0)).all(axis=0)
+    if sets is not None:
+        settled &= ~has_several_sets(calls, phased, sets)
     if likelihoods is not None:
         settled[settled] = (likelihoods[:, settled] == 1).any(axis=2).all(axis=0)
     return settled & ~settled.all()
 
 
 def impute(
-    cm: Doubles, stream: list[int], calls: NDArray[np.int8], phased: NDArray[np.bool_], likelihoods: Floats | None
+    cm: Doubles,
+    stream: list[int],
+    calls: NDArray[np.int8],
+    phased: NDArray[np.bool_],
+    likelihoods: Floats | None,
+    sets: NDArray[Any] | None = None,
 ) -> Phased:
-    """From `[sites, people, ...]` likelihoods, or with none from the calls."""
-    rng, settled = np.random.default_rng(stream), _settled(calls, phased, likelihoods)
+    """From `[sites, people, ...]` likelihoods, or with none from the calls. `sets` are the phase sets, or -1."""
+    rng, settled = np.random.default_rng(stream), _settled(calls, phased, sets, likelihoods)
     alleles = np.empty((len(settled), 2, len(cm)), np.uint8)
     alleles[settled] = calls[:, settled].transpose(1, 2, 0) > 0
     rest, seen = ~settled if settled.any() else slice(None), np.ones(len(settled), bool)
@@ -191,6 +205,7 @@ def impute(
         probabilities[:, ~seen] = 0
         codes = np.where(codes == UNCERTAIN, genotypes.argmax(axis=2).astype(np.uint8), codes)
     agreed = agreed_phase(rounds, codes)
-    _keep_given_phase(agreed, calls[:, rest], phased[:, rest])
+    sets = np.broadcast_to(np.int8(-1), phased.shape) if sets is None else sets
+    _keep_given_phase(agreed, calls[:, rest], phased[:, rest], sets[:, rest])
     alleles[rest] = agreed
     return Phased(np.packbits(alleles, axis=2), probabilities, jumps / (2 * len(codes)), seen)

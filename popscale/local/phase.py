@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
@@ -20,6 +21,7 @@ from numpy.typing import NDArray
 from popscale import variables
 from popscale.cohort.genome import Genome, Maps, place
 from popscale.cohort.packing import as_pairs
+from popscale.cohort.survey import survey
 from popscale.defaults import RATE
 from popscale.engine.checkpoint import Checkpoints
 from popscale.engine.executor import Executor, Graph, Resources, open_executor
@@ -27,6 +29,7 @@ from popscale.errors import InputError, require_seed
 from popscale.io.evidence import certain_likelihoods
 from popscale.io.lazy import add_tasks, as_lazy, given_phase, slices
 from popscale.kernels.likelihood import Doubles
+from popscale.kernels.linkage import Indices
 from popscale.local.imputing import Phased, impute
 from popscale.local.joining import Joined, Stretch
 from popscale.paths import Location
@@ -39,6 +42,8 @@ _MOST_SITES, _MARGIN_CM, _MARGIN_SITES = 8000, 1.0, (150, 800)
 _MOST_PEOPLE, _MOST_HELPERS = 2048, 100
 _BYTES_PER_TASK_CALL = 80
 _FEW_MISSING = 0.02
+# What phased calls take the place of.
+_SUPERSEDED = ("call_likelihood", "call_dosage", "call_PS")
 
 
 def _stretches(genome: Genome) -> Iterator[Stretch]:
@@ -65,19 +70,33 @@ class _Part(NamedTuple):
     samples: slice
 
 
+def _distinct_people(*arrays: NDArray[Any] | None) -> tuple[Indices | slice, Indices]:
+    """Those to phase, and everyone's place among them. Two copies of a person would confirm each other's errors."""
+    given = [array for array in arrays if array is not None]
+    digests = [_digest(*(array[:, person] for array in given)) for person in range(given[0].shape[1])]
+    copy_of, distinct = pd.factorize(np.array(digests))
+    if not 1 < len(distinct) < len(digests):
+        return slice(None), np.arange(len(digests))
+    return np.unique(copy_of, return_index=True)[1], copy_of
+
+
 def _impute(cm: Doubles, seed: int, part: _Part, names: list[str], *chunks: Any) -> Phased:
     given = {name: np.vstack(list(map(np.hstack, nested))) for name, nested in zip(names, chunks, strict=True)}
     corner, everywhere = (part.stretch.sites.start, part.samples.start), np.ones(len(cm), bool)
     calls, phased = as_pairs(given["calls"], everywhere, *corner), given["phased"]
-    likelihoods, own = given.get("likelihoods"), slice(calls.shape[1])
+    likelihoods, sets, own = given.get("likelihoods"), given.get("sets"), slice(calls.shape[1])
     if "helper_calls" in given:
         helpers = as_pairs(given["helper_calls"], everywhere, *corner)
         # A helper who is whole keeps their own phase, which is worth a few wrong alleles.
         helpers = np.where((helpers < 0).mean(axis=(0, 2), keepdims=True) < _FEW_MISSING, helpers.clip(0), helpers)
         calls, phased = np.hstack([calls, helpers]), np.hstack([phased, given["helper_phases"]])
         likelihoods = None if likelihoods is None else np.hstack([likelihoods, certain_likelihoods(helpers)])
-    found = impute(cm, [seed, *corner], calls, phased, likelihoods)
-    return Phased(found.alleles[own], found.probabilities[:, own], found.jumps, found.seen[own])
+        sets = None if sets is None else np.hstack([sets, np.full(helpers.shape[:2], -1, sets.dtype)])
+    firsts, copy_of = _distinct_people(calls, phased, likelihoods, sets)
+    likelihoods, sets = (None if each is None else each[:, firsts] for each in (likelihoods, sets))
+    found = impute(cm, [seed, *corner], calls[:, firsts], phased[:, firsts], likelihoods, sets)
+    people = copy_of[own]
+    return Phased(found.alleles[people], found.probabilities[:, people], found.jumps, found.seen[people])
 
 
 def _chunks_of(array: da.Array) -> List:
@@ -121,6 +140,8 @@ class Phaser:
         arrays = {"calls": as_lazy(ds.call_genotype), "phased": given_phase(ds)}
         if "call_likelihood" in ds:
             arrays["likelihoods"] = as_lazy(ds.call_likelihood)
+        if "call_PS" in ds:
+            arrays["sets"] = as_lazy(ds.call_PS)
         if helpers is not None and samples < 2 * _MOST_HELPERS:
             step = -(-helpers.calls.shape[1] // _MOST_HELPERS)
             arrays |= {"helper_calls": helpers.calls[:, ::step], "helper_phases": helpers.phased[:, ::step]}
@@ -159,6 +180,7 @@ def phase(
     genome, resources = place(ds, map, rate), Resources(threads, memory, work_dir)
     task = _BYTES_PER_TASK_CALL * min(ds.sizes["samples"], _MOST_PEOPLE) * min(ds.sizes["variants"], _MOST_SITES)
     with open_executor(resources, task // (1 if "call_likelihood" in ds else 4)) as executor:
-        joined = Phaser(executor, resources, require_seed(seed)).joined(ds, genome)
-    kept = variables.carried_over(ds, merge, "phase", {"seed": seed}).drop_vars("call_likelihood", errors="ignore")
+        calls = survey(ds, executor).ploidy.written_into(ds)
+        joined = Phaser(executor, resources, require_seed(seed)).joined(calls, genome)
+    kept = variables.carried_over(ds, merge, "phase", {"seed": seed}).drop_vars(_SUPERSEDED, errors="ignore")
     return kept.assign({**joined.calls(genome), **joined.estimates(genome)})

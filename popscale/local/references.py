@@ -8,13 +8,14 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from popscale import variables
-from popscale.errors import OptionError
+from popscale.errors import OptionError, some
 from popscale.io.labels import Labels, known_ancestries
 from popscale.io.read import read
 from popscale.io.sites import match
 from popscale.kernels.draws import draw_calls
 from popscale.kernels.linkage import Indices
 from popscale.local.panel import chosen_references
+from popscale.local.twins import twins
 from popscale.paths import Location
 
 log = logging.getLogger(__name__)
@@ -54,27 +55,40 @@ def from_model(ds: xr.Dataset, model: xr.Dataset, rng: np.random.Generator) -> R
     return _none(ds)._replace(names=names, outside=drawn, outside_labels=labels, shared=shared, swapped=swapped[shared])
 
 
+def _selected(ds: xr.Dataset, dim: str, kept: Indices) -> xr.Dataset:
+    return ds if np.array_equal(kept, np.arange(ds.sizes[dim])) else ds.isel({dim: kept})
+
+
+def opened(reference: xr.Dataset | Location | list[Location] | None) -> xr.Dataset | None:
+    return reference if isinstance(reference, xr.Dataset | None) else read(reference, evidence="calls")
+
+
 def gather(
-    ds: xr.Dataset,
-    reference: xr.Dataset | Location | list[Location] | None,
-    panel: Labels,
-    label_column: str | int | None,
-    rng: np.random.Generator,
+    ds: xr.Dataset, others: xr.Dataset | None, panel: Labels, label_column: str | int | None, rng: np.random.Generator
 ) -> References:
-    if reference is None:
+    if others is None:
         if panel is None:
             return _none(ds)
         inside, names = known_ancestries(panel, ds, label_column)
         return _none(ds)._replace(names=names, inside=inside)
-    others = reference if isinstance(reference, xr.Dataset) else read(reference, evidence="calls")
     if panel is None and "sample_label" not in others:
         raise OptionError("The references have no ancestries. Give --panel, a table of their ids and ancestries.")
     labels, names = known_ancestries(panel, others, label_column)
-    chosen = chosen_references(labels, rng)
     rows, swapped = match(ds, others, "the references")
     shared = rows >= 0
-    for dim, kept in (("variants", rows[shared]), ("samples", chosen)):
-        others = others if np.array_equal(kept, np.arange(others.sizes[dim])) else others.isel({dim: kept})
-    return _none(ds)._replace(
-        names=names, outside=others, outside_labels=labels[chosen], shared=shared, swapped=swapped[shared]
-    )
+    others = _selected(_selected(others, "variants", rows[shared]), "samples", np.flatnonzero(labels >= 0))
+    labels = labels[labels >= 0]
+
+    # Someone who was a donor twice over would copy themselves, and seem to be unadmixed.
+    samples, people = twins(ds, others, shared, swapped[shared])
+    known = _none(ds)._replace(names=names)
+    known.inside[samples], labels[people] = labels[people], -1
+    if len(samples):
+        log.info(
+            "Samples that are references too, and count once: %d (%s)", len(samples), some(ds.sample_id.values[samples])
+        )
+    if (labels < 0).all():
+        return known
+    chosen = chosen_references(labels, rng)
+    outside = _selected(others, "samples", chosen)
+    return known._replace(outside=outside, outside_labels=labels[chosen], shared=shared, swapped=swapped[shared])

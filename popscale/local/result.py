@@ -34,6 +34,8 @@ def _cell_starts(genome: Genome, layout: Layout) -> Indices:
             grid, np.floor(layout.cm[layout.cell_rows[first:stop]] / CELL_CM)
         )
         starts[first] = contig.variants.start
+        changes = first + 1 + np.flatnonzero(np.diff(layout.cell_regions[first:stop]))
+        starts[changes] = layout.region_starts[layout.cell_regions[changes]]
     return starts
 
 

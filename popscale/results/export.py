@@ -45,7 +45,7 @@ def _genotypes_in(result: xr.Dataset, folder: UPath | None) -> xr.Dataset:
     if folder and result.attrs.get("rephased"):
         phased = folder / f"{stem_of(result)}.phased.vcf.gz"
         if phased.is_file():
-            return read(phased, evidence="calls")
+            return read(phased, evidence="calls", keep_filtered=True)
     raise OptionError("A result holds no genotypes. Give the files that were painted too, after its folder.")
 
 

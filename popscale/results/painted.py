@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from popscale import variables
 from popscale.engine.executor import Resources, here, open_executor
 from popscale.errors import InputError, some
+from popscale.io.gvcf import with_reference_calls
 from popscale.io.lazy import as_lazy, given_phase
 from popscale.kernels.likelihood import Floats
 from popscale.local.checksum import haplotype_checksums
@@ -35,6 +36,7 @@ def _keys(ds: xr.Dataset) -> dict[str, pd.MultiIndex]:
 def _aligned(genotypes: xr.Dataset, result: xr.Dataset) -> xr.Dataset:
     """The result's own samples and variants, in its order."""
     variables.require(genotypes, "call_genotype", "variant_allele", source="The input")
+    genotypes = with_reference_calls(genotypes, result, "the result")
     ours, theirs = _keys(result), _keys(genotypes)
     for dim in ours:
         places = theirs[dim].get_indexer(ours[dim])
