@@ -5,6 +5,7 @@ import logging
 
 import numpy as np
 import pytest
+from upath import UPath
 
 import popscale
 from popscale import InputError, variables
@@ -52,6 +53,7 @@ def bed(tmp_path):
         (".fam", lambda cells: ", ".join(cells)),
         (".fam", lambda cells: " ".join(f'"{cell}"' for cell in cells)),
         (".fam", lambda cells: "FID IID PAT MAT SEX PHENO\n" * (cells[1] == "s0") + " ".join(cells)),
+        (".fam", lambda cells: "# sorted by IID\n" * (cells[1] == "s0") + " ".join(cells)),
         (".bim", lambda cells: "\t".join(cells[:2] + cells[3:])),
         (".bim", lambda cells: " ".join(cells[:2]) + "\t" + "\t".join(cells[2:])),
         (".bim", lambda cells: " ".join([*cells, "0.3"])),
@@ -193,6 +195,27 @@ def test_each_form_of_eigenstrat(prefix, monkeypatch, name, chunk):
     assert ds.variant_allele.values[:2].tolist() == [["A", "0"], ["A", "G"]]
     assert ds.contig_id.values.tolist() == ["MT", "1"]
     assert (ds.sample_sex.values[:3].tolist(), ds.sample_label.values[:2].tolist()) == ([1, 2, 0], ["P0", "P1"])
+
+
+@pytest.mark.parametrize("name", GENOS)
+def test_eigenstrat_from_a_url(prefix, monkeypatch, name):
+    monkeypatch.setattr(eigenstrat, "chunk_shape", lambda samples: (9, 2))
+    folder = UPath(f"memory://{prefix.parent.name}")
+    (folder / name).write_bytes(GENOS[name])
+    for extension in (".ind", ".snp"):
+        (folder / f"a{extension}").write_bytes(prefix.with_suffix(extension).read_bytes())
+    np.testing.assert_array_equal(alt_counts(popscale.read(folder / "a")), COUNTS)
+
+
+def test_a_sorted_ind_is_noticed(prefix, caplog):
+    """The hash is the one that convertf writes for these ids."""
+    prefix.with_suffix(".geno").write_bytes(GENOS["a.tgeno"].replace(b" 0 0" + bytes(7), b" 919b3244 0", 1))
+    popscale.read(prefix)
+    assert not caplog.records
+    lines = prefix.with_suffix(".ind").read_text().splitlines(keepends=True)
+    prefix.with_suffix(".ind").write_text("".join(reversed(lines)))
+    popscale.read(prefix)
+    assert "wrong if the .ind was sorted" in caplog.text
 
 
 def test_samples_marked_ignore_are_left_out(prefix):

@@ -71,11 +71,12 @@ def _cells(path: UPath, line_number: int, line: str, separator: str) -> list[str
 
 def _header(path: UPath, line_number: int, line: str, layout: Layout) -> tuple[list[str], str] | None:
     """The names of the columns and their separator, if this line is a header."""
+    needed, optional = set(layout.needed.split()), set(layout.optional.split())
     for separator in _SEPARATORS:
-        names = [
-            _SYNONYMS.get(name, name) for name in _cells(path, line_number, line.upper().replace("#", ""), separator)
-        ]
-        if set(layout.needed.split()) <= set(names):
+        cells = _cells(path, line_number, line.upper().replace("#", ""), separator)
+        names = [_SYNONYMS.get(cell, cell) for cell in cells]
+        # A comment may mention a column too.
+        if needed <= set(names) and (names[0] in needed | optional or not line.startswith("# ")):
             return names, separator
     if line.startswith(("#CHROM", "#FID", "#IID")):
         raise InputError(f"{path}, line {line_number}: expected the columns {layout.needed}. Mend the header.")

@@ -70,6 +70,11 @@ def _read_snp(path: UPath) -> xr.Dataset:
     return site_variables(names[kinds], sites.cells["ID"], sites.positions(), alleles)
 
 
+def _bytes(path: UPath, start: int, stop: int) -> bytes:
+    stop = min(stop, path.fs.size(path.path))
+    return bytes(path.fs.cat_file(path.path, start=start, end=stop)) if start < stop else b""
+
+
 def _hash(ids: Iterable[str]) -> int:
     """As in a packed file's header."""
     total = 0
@@ -130,8 +135,8 @@ def _read_text(file: ByteRows, width: int, variants: slice, samples: slice) -> N
 
 
 def _open_text(geno: UPath, variants: int, samples: int) -> Reader:
-    with geno.open("rb") as stream:
-        start = stream.read(samples + _MOST_BLANK_BYTES)
+    size = geno.fs.size(geno.path)
+    start = _bytes(geno, 0, samples + _MOST_BLANK_BYTES)
     first = re.match(rb"(?:\xef\xbb\xbf)?\s*(([0129]+)[ \t]*(?:\r\n|\r|\n|\Z))", start)
     if not first:
         raise InputError(
@@ -144,8 +149,8 @@ def _open_text(geno: UPath, variants: int, samples: int) -> Reader:
             "of its .ind. Give the .ind that goes with it."
         )
     file = ByteRows(geno, first.start(1), len(first[1]))
-    size, end = geno.fs.size(geno.path), file.offset + (variants - 1) * file.stride + samples
-    if not 0 <= size - end <= _MOST_BLANK_BYTES or (size > end and geno.fs.cat_file(geno.path, end, size).strip()):
+    end = file.offset + (variants - 1) * file.stride + samples
+    if not 0 <= size - end <= _MOST_BLANK_BYTES or _bytes(geno, end, size).strip():
         raise InputError(
             f"{geno} has room for {size / file.stride:,.1f} lines as long as its first, and its .snp lists "
             f"{variants:,} SNPs. Give a line for each, all of one length and ending, or copy the files again."
@@ -165,8 +170,7 @@ def read_eigenstrat(geno: UPath) -> xr.Dataset:
     ds = _read_snp(companion(prefix, ".snp", ".snp.txt")).assign(_read_ind(companion(prefix, ".ind", ".ind.txt")))
     shape = ds.sizes["variants"], ds.sizes["samples"]
     geno = _decompressed(geno) if geno.suffix == ".gz" else geno
-    with geno.open("rb") as stream:
-        header = _HEADER.match(stream.read(_HEADER_BYTES))
+    header = _HEADER.match(_bytes(geno, 0, _HEADER_BYTES))
     read = _open_packed(geno, header, ds) if header else _open_text(geno, *shape)
     ds = ds.assign(lazy_matrix(read, shape, chunk_shape(shape[1])))
 
