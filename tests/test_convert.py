@@ -144,3 +144,13 @@ def test_a_vcf_keeps_its_filters_qualities_ends_and_phase_sets(tmp_path, through
     written = cyvcf2.VCF(tmp_path / "out.vcf.gz")
     assert "".join(map(str, written)) == SITES[SITES.index("1\t100") :]
     assert through != "bio2zarr" or written.seqlens == [5_000_000]
+
+
+def test_a_vcf_keeps_dosages(cohort, tmp_path):
+    ds = cohort.isel(variants=slice(200), samples=slice(20)).drop_dims("cnvs")
+    dosages = np.random.default_rng(0).uniform(1.1, 1.9, (200, 20)).astype(np.float32)
+    dosages[0, :3] = 0, 2, np.nan
+    popscale.write(ds.assign(call_dosage=(("variants", "samples"), dosages)), tmp_path / "a.vcf.gz")
+    by_htslib = [record.format("DS")[:, 0] for record in cyvcf2.VCF(tmp_path / "a.vcf.gz")]
+    np.testing.assert_allclose(by_htslib, dosages, atol=6e-4)
+    np.testing.assert_allclose(popscale.read(tmp_path / "a.vcf.gz").call_dosage[1:], dosages[1:], atol=6e-4)

@@ -11,11 +11,12 @@ import s3fs
 import xarray as xr
 from moto.server import ThreadedMotoServer
 from plain import popscale_cli
+from upath import UPath
 
 import popscale
 from popscale import InputError
 from popscale.engine import checkpoint
-from popscale.io import plink
+from popscale.io import plink, staging
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +76,25 @@ def test_a_failed_conversion_leaves_no_store(s3, cohort):
     with pytest.raises(InputError):
         popscale.convert("s3://study/bad/a.vcf", output="s3://study/bad/a.zarr")
     assert s3.find("study/bad") == ["study/bad/a.vcf"]
+
+
+@pytest.mark.parametrize("failing_move", [1, 4, 6])
+def test_an_unfinished_move_is_undone(s3, monkeypatch, failing_move):
+    old = {"a.txt": b"old", "b.txt": b"old", "result.zarr/.zgroup": b"old", "result.zarr/old/0": b"old"}
+    s3.pipe({f"study/undo/{name}": content for name, content in old.items()})
+    moves, move = iter(range(100)), staging._move
+
+    def failing_after(source, target):
+        move(source, target)
+        if next(moves) == failing_move:
+            raise OSError("cut off")
+
+    monkeypatch.setattr(staging, "_move", failing_after)
+    folder = UPath("s3://study/undo")
+    with pytest.raises(OSError, match="cut off"), staging.staged(folder, lambda _: {"b.txt": "b.outdated"}) as new:
+        for name in ("a.txt", "result.zarr/.zgroup", "result.zarr/new/0"):
+            (new / name).write_bytes(b"newer")
+    assert s3.cat(s3.find("study/undo")) == {f"study/undo/{name}": content for name, content in old.items()}
 
 
 def test_the_biobank_pipeline(s3, cohort):

@@ -89,8 +89,8 @@ def write(ds: xr.Dataset, path: Location) -> None:
         )
     if (is_plink or is_vcf) and "call_genotype" not in ds:
         raise OptionError(f"{target.name} cannot hold CNVs alone. Write a .zarr store, or give genotypes too.")
-    if (is_plink or is_vcf) and "call_dosage" in ds:
-        log.warning("%s holds the calls alone. To keep the imputed dosages, write a .zarr store", target.name)
+    if is_plink and "call_dosage" in ds:
+        log.warning("%s holds the calls alone. To keep the imputed dosages, write a store or a VCF", target.name)
     with staged(target.parent) as staging:
         if is_plink:
             plink.write_plink(ds, staging / target.stem)

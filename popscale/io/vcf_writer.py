@@ -17,10 +17,11 @@ from popscale.version import __version__
 
 _COLUMNS = "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT"
 _LONGEST_TABLE = 2**16
+_DOSAGES = np.array([*(f"{thousandths / 1000:g}" for thousandths in range(2001)), "."], "S")
 
 
 class Field(NamedTuple):
-    """A FORMAT field of whole numbers, `[variants, samples, values]`."""
+    """A FORMAT field of whole numbers or of dosages, `[variants, samples, values]`."""
 
     values: da.Array
     number: str
@@ -35,14 +36,20 @@ def alt_alleles(alleles: NDArray[Any]) -> NDArray[np.object_]:
     return np.where((alt == "") | (alt == "0"), ".", alt)
 
 
+def _looked_up(words: NDArray[np.bytes_], indices: NDArray[Any]) -> NDArray[np.uint8]:
+    return words.view(np.uint8).reshape(len(words), -1)[indices]
+
+
 def _spelled(values: NDArray[Any]) -> NDArray[np.uint8]:
-    """As `digits`, whose table of every number up to the largest would be too long for phase sets."""
+    """As `digits`, for dosages too, and for phase sets, which are too large for its table of every number."""
+    if values.dtype.kind == "f":
+        return _looked_up(_DOSAGES, np.nan_to_num(np.rint(1000 * values.clip(0, 2)), nan=-1).astype(np.int16))
+    values = np.maximum(values, -1)
     if values.max(initial=0) < _LONGEST_TABLE:
         return digits(values)
     distinct, kinds = np.unique(values, return_inverse=True)
-    spelled = np.where(distinct < 0, b".", distinct.astype("S"))
-    spelled = spelled.astype(f"S{len(str(distinct[-1]))}")
-    return spelled.view(np.uint8).reshape(len(distinct), -1)[kinds.reshape(values.shape)]
+    words = np.array([str(value) if value >= 0 else "." for value in distinct.tolist()], "S")
+    return _looked_up(words, kinds.reshape(values.shape))
 
 
 def _records(
@@ -59,7 +66,7 @@ def _records(
         ]
     for values in fields:
         for index in range(values.shape[2]):
-            cells += [mark(ord("," if index else ":")), _spelled(np.maximum(values[..., index], -1))]
+            cells += [mark(ord("," if index else ":")), _spelled(values[..., index])]
     lines = np.concatenate(cells, axis=2)
     text = b"".join(site.encode() + line.tobytes() + b"\n" for site, line in zip(sites, lines, strict=True))
     return bgzf.compress(text.replace(b"\0", b"") if not lines.all() else text)
@@ -117,7 +124,8 @@ def _site_definitions(ds: xr.Dataset) -> Iterator[str]:
 
 def _parts(ds: xr.Dataset, fields: Mapping[str, Field], notes: Sequence[str]) -> Iterator[bytes]:
     formats = {"GT": ("1", "String", "Genotype")} | {
-        name: (field.number, "Integer", field.description) for name, field in fields.items()
+        name: (field.number, "Float" if field.values.dtype.kind == "f" else "Integer", field.description)
+        for name, field in fields.items()
     }
     header = [
         *("##fileformat=VCFv4.2", f"##source=popscale-{__version__}", *notes),
@@ -132,13 +140,22 @@ def _parts(ds: xr.Dataset, fields: Mapping[str, Field], notes: Sequence[str]) ->
     yield bgzf.END
 
 
+def _own_fields(ds: xr.Dataset) -> dict[str, Field]:
+    fields = {}
+    if "call_AD" in ds:
+        fields["AD"] = Field(as_lazy(ds.call_AD), "R", "Reads of each allele")
+    if "call_dosage" in ds:
+        fields["DS"] = Field(as_lazy(ds.call_dosage)[..., None], "1", "Expected alleles other than REF")
+    if "call_PS" in ds:
+        fields["PS"] = Field(as_lazy(ds.call_PS)[..., None], "1", "Phase set")
+    return fields
+
+
 def write_vcf(
     ds: xr.Dataset, path: UPath, fields: Mapping[str, Field] | None = None, notes: Sequence[str] = ()
 ) -> None:
-    """By default with GT, and AD and PS if the dataset has them. `notes` are more lines for the header."""
+    """By default with GT, and AD, DS and PS if the dataset has them. `notes` are more lines for the header."""
     variables.require(ds, "call_genotype", "sample_id", "variant_allele", "variant_position")
     if fields is None:
-        fields = {"AD": Field(as_lazy(ds.call_AD), "R", "Reads of each allele")} if "call_AD" in ds else {}
-        if "call_PS" in ds:
-            fields = {**fields, "PS": Field(as_lazy(ds.call_PS)[..., None], "1", "Phase set")}
+        fields = _own_fields(ds)
     write_bytes(path, _parts(ds, fields, notes))

@@ -42,11 +42,13 @@ def _genotypes_in(result: xr.Dataset, folder: UPath | None) -> xr.Dataset:
     """Those that the result holds, or that its run wrote after phasing them."""
     if "call_genotype" in result:
         return result
-    if folder and result.attrs.get("rephased"):
-        phased = folder / f"{stem_of(result)}.phased.vcf.gz"
-        if phased.is_file():
-            return read(phased, evidence="calls", keep_filtered=True)
-    raise OptionError("A result holds no genotypes. Give the files that were painted too, after its folder.")
+    if not result.attrs.get("rephased"):
+        raise OptionError("A result holds no genotypes. Give the files that were painted too, after its folder.")
+    found = list(folder.glob("*.phased.vcf.gz")) if folder else []
+    usual = [path for path in found if path.name == f"{stem_of(result)}.phased.vcf.gz"]
+    if len(usual or found) != 1:
+        raise OptionError("A result holds no genotypes. Give the .phased.vcf.gz that the run wrote, after its folder.")
+    return read(*(usual or found), evidence="calls", keep_filtered=True)
 
 
 def export(

@@ -10,7 +10,7 @@ from upath import UPath
 from popscale import variables
 from popscale.defaults import MOST_MSP_CALLS
 from popscale.errors import InputError
-from popscale.io.lazy import chunk_shape
+from popscale.io.lazy import chunk_shape, given_phase
 from popscale.io.models import FORMAT_ATTRIBUTE, FORMAT_VERSION, STORE
 from popscale.io.read import stem_of
 from popscale.io.store_writer import write_store
@@ -27,6 +27,10 @@ REPORT, SUMMARY, LOG = "report.html", "summary.json", "run.log"
 EVERY_RUN = (STORE, REPORT, SUMMARY, LOG)
 
 
+def _is_plainly_unphased(ds: xr.Dataset) -> bool:
+    return "call_likelihood" in ds or ("call_genotype" in ds and not given_phase(ds).blocks[0, 0].any().compute())
+
+
 def foreseen_names(method: str, ds: xr.Dataset, stem: str, ks: list[int], qc: bool) -> list[str]:
     """The files that a run of this API function will write, as far as can be told before it starts."""
     names = [*EVERY_RUN, *(name for k in ks for name in (f"ancestry.{k}.tsv", f"{stem}.{k}.Q"))]
@@ -36,7 +40,7 @@ def foreseen_names(method: str, ds: xr.Dataset, stem: str, ks: list[int], qc: bo
         names += [stem + suffix for suffix in text.QC_SUFFIXES]
     if method == "local_ancestry":
         names.append(f"{stem}.tracts.bed")
-    if method == "phase":
+    if method == "phase" or (method == "local_ancestry" and _is_plainly_unphased(ds)):
         names.append(f"{stem}.phased.vcf.gz")
     return names
 
