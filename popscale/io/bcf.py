@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from popscale.errors import InputError
 from popscale.io.fields import JOINS, Cells, Flags, Fold, Genotypes, Join, empty_fold
 from popscale.io.vcf_header import FAULTS, Header, Site, call_error, parse_header
-from popscale.io.vcf_text import Names
+from popscale.io.vcf_text import PADDING_BYTES, Names
 from popscale.kernels import bcf as kernels
 from popscale.kernels.vcf import DAMAGED, FINE
 from popscale.variables import MISSING
@@ -114,18 +114,18 @@ class Bcf:
             found = {self.names[int(values.next()[0])]: values.spelled() for _ in range(entries)}
         return [found.get(name, "") for name in names]
 
-    def fields(self, content: bytes, samples: int, step: int, names: Names) -> "BcfFields":
-        """Of every so many of some consecutive records."""
-        return BcfFields(self, content, samples, step, names)
+    def fields(self, content: bytes, samples: int, names: Names) -> "BcfFields":
+        """Of consecutive records."""
+        return BcfFields(self, content, samples, names)
 
 
 class BcfFields:
     """`io.fields.Fields` of BCF."""
 
-    def __init__(self, form: Bcf, content: bytes, samples: int, step: int, names: Names) -> None:
+    def __init__(self, form: Bcf, content: bytes, samples: int, names: Names) -> None:
         self._form, self._names, self._samples = form, names, samples
         self._content = np.frombuffer(content, np.uint8)
-        self._records = kernels.find_records(self._content, len(content))[::step].copy()
+        self._records = kernels.find_records(self._content, len(content) - len(PADDING_BYTES))
         self._keys = {name: key for key, name in form.names.items()}
         self._found: dict[int, NDArray[np.int64]] = {}
         self.alleles = kernels.count_alleles(self._content, self._records)
@@ -158,6 +158,11 @@ class BcfFields:
         values = np.empty(self.phased.shape)
         kernels.decode_values(self._content, self._extents(name), index, values)
         return values
+
+    def starts_level(self, name: str) -> Flags:
+        level = np.empty(self.phased.shape, bool)
+        kernels.decode_levels(self._content, self._extents(name), level)
+        return level
 
     def fold(self, name: str, join: Join, cells: Cells) -> Fold:
         fold = empty_fold(len(cells[0]))

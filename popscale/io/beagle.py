@@ -48,7 +48,7 @@ class Beagle(VcfText):
             start = None if BEAGLE_HEADER.match(record) else _START.match(record)
             return (start.end(), len(record.rstrip())) if start else None
 
-        lines = Lines(self, content, 1, names, describe)
+        lines = Lines(self, content, names, describe)
         values = np.empty((len(lines.spans), samples, 3), np.float32)
         lines.check(parse_numbers(lines.text, lines.spans, values.reshape(len(values), -1)))
         totals = values[..., :1] + values[..., 1:2] + values[..., 2:]

@@ -70,18 +70,24 @@ class Blocks(io.RawIOBase):
         block = bisect_right(self._starts, position) - 1
         return Place(self._offsets[block], position - self._starts[block])
 
+    def passes(self, position: int, offset: int) -> bool:
+        """Whether the byte that was read at `position` is found from `offset` or later."""
+        return self._offsets[-1] > offset and self.place(position).offset >= offset
+
     def readinto(self, buffer: Any) -> int:
         while not self._pending and self._offsets[-1] < self._source.size:
-            self._pending = memoryview(self._next_block())
+            self._pending = memoryview(self.next_block(_READ_BYTES))
             self._offsets.append(self._file.tell())
             self._starts.append(self._starts[-1] + len(self._pending))
         count = min(len(buffer), len(self._pending))
         buffer[:count], self._pending = self._pending[:count], self._pending[count:]
         return count
 
-    def _next_block(self) -> bytes:
+    def next_block(self, plain_bytes: int) -> bytes:
+        """Or, of a plain file, so many bytes."""
+        offset = self._file.tell()
         try:
-            header = self._file.read(_HEADER_BYTES if self._source.compressed else _READ_BYTES)
+            header = self._file.read(_HEADER_BYTES if self._source.compressed else plain_bytes)
             if not header:
                 raise EOFError
             if not self._source.compressed:
@@ -89,7 +95,7 @@ class Blocks(io.RawIOBase):
             body = self._file.read(max(0, int.from_bytes(header[-2:], "little") + 1 - _HEADER_BYTES))
             return isal_zlib.decompress(header + body, wbits=31, bufsize=2**16)
         except (EOFError, _BAD_DEFLATE):
-            raise InputError(f"{self._source} is damaged at byte {self._offsets[-1]:,}. Copy it again.") from None
+            raise InputError(f"{self._source} is damaged at byte {offset:,}. Copy it again.") from None
 
 
 class Source:
@@ -145,7 +151,12 @@ class Source:
         with file:
             yield io.BufferedReader(Blocks(self, file, offset), 2**16)
 
-    def read(self, place: Place, length: int) -> bytes:
+    def pieces(self, place: Place, length: int) -> Iterator[memoryview]:
+        """So many bytes of content from a place on, to be joined."""
+        skip = place.skip
         with self.open(place.offset) as stream:
-            stream.read(place.skip)
-            return stream.read(length)
+            while length:
+                block = memoryview(stream.raw.next_block(length))
+                piece, skip = block[skip : skip + length], max(0, skip - len(block))
+                length -= len(piece)
+                yield piece

@@ -45,7 +45,7 @@ _HARMLESS_FILTERS = ("PASS", "GENOTYPED", "GENOTYPED_ONLY", "RefCall")
 _DOUBTFUL_READS, _DOUBTFUL_DOSAGES = 0.1, 0.01
 # A single sample passes a share by this many standard errors, so that none of a million does by chance.
 _STANDARD_ERRORS = 5
-_PROBED_CHUNKS, _PROBED_CALLS, _PROBED_ROWS = 8, 2**18, 400
+_PROBED_CHUNKS, _PROBED_CALLS, _PROBED_ROWS = 16, 2**18, 400
 
 
 def from_depths(depths: NDArray[Any], error: float = READ_ERROR) -> Floats:
@@ -133,7 +133,7 @@ def _from_fields(source: str, ds: xr.Dataset, form: Format, is_stored: bool, rul
         failures = sum(dask.compute(*map(dask.delayed(count_failures, pure=False), form.openers.to_delayed().flat)))
         log.info("%s: left out %s calls that fail FT. See --keep-filtered", source, f"{failures:,}")
     # A store keeps each field apart, and reading them all for nothing would take several times as long.
-    may_stand = is_stored and not (rule.reads or has_posteriors or {"FT", "LGT"} & set(form.numbers))
+    may_stand = is_stored and not (rule.reads or has_posteriors or "FT" in form.numbers)
     if may_stand and not _probe(form, rule)[-1].any():
         return _filled(ds) if rule.absent_as_ref else ds
     # A store's own dimension counts the genotypes of all alleles.

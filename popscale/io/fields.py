@@ -27,7 +27,7 @@ LIKELIHOOD_FIELDS = ("PL", "LPL", "GL", "LGL")
 DEPTH_FIELDS = ("AD", "LAD")
 POSTERIOR_FIELDS = ("DS", "HDS", "GP", "LGP")
 #: All that says anything of a call, besides GT.
-EVIDENCE_FIELDS = (*LIKELIHOOD_FIELDS, *DEPTH_FIELDS, *POSTERIOR_FIELDS, "RD", "DP", "GQ", "FT", "LAA", "LGT")
+EVIDENCE_FIELDS = (*LIKELIHOOD_FIELDS, *DEPTH_FIELDS, *POSTERIOR_FIELDS, "RD", "DP", "FT", "LAA")
 
 # VCF Zarr pads a list of floats with the NaN of these bits.
 _PADDING_FLOAT = 0x7F800002
@@ -70,6 +70,9 @@ class Fields(Protocol):
     def values(self, name: str, index: int = 0) -> NDArray[np.float64]:
         """One number of each call's list, or NaN."""
 
+    def starts_level(self, name: str) -> Flags:
+        """Marks at least the calls whose first two values are given and equal, and is quicker than reading them."""
+
     def fold(self, name: str, join: Join, cells: Cells) -> Fold: ...
 
     def failed(self) -> Flags:
@@ -79,7 +82,7 @@ class Fields(Protocol):
         """`problem` has a place for `{sample}`."""
 
 
-#: Gives the fields of a chunk, at every so many of its rows.
+#: Gives the fields of a chunk, at about one in so many of its rows.
 Opener = Callable[[int], Fields]
 
 
@@ -108,12 +111,16 @@ class StoredFields:
 
     @staticmethod
     def _numbers(stored: NDArray[Any]) -> NDArray[Any]:
-        return stored if stored.dtype.kind == "f" else np.where(stored < 0, np.nan, stored)
+        """VCF Zarr's NaNs are signalling ones, which `fmax` would pass on."""
+        return np.where(np.isnan(stored) if stored.dtype.kind == "f" else stored < 0, np.nan, stored)
 
     def values(self, name: str, index: int = 0) -> NDArray[np.float64]:
         if name not in self.arrays or index >= self.arrays[name].shape[2]:
             return np.full(self.phased.shape, np.nan)
         return self._numbers(self.arrays[name][..., index]).astype(np.float64)
+
+    def starts_level(self, name: str) -> Flags:
+        return self.values(name) == self.values(name, 1)
 
     def fold(self, name: str, join: Join, cells: Cells) -> Fold:
         stored = self.arrays[name][cells]

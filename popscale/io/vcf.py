@@ -25,13 +25,14 @@ from popscale.io.fields import EVIDENCE_FIELDS, Fields, Format, Opener, global_c
 from popscale.io.lazy import CHUNK_CALLS, from_functions, lazy_calls
 from popscale.io.sites import allele_table, filter_variables
 from popscale.io.vcf_header import MOST_ALLELES, Header, Site
-from popscale.io.vcf_text import VcfText
+from popscale.io.vcf_text import PADDING_BYTES, VcfText
 from popscale.variables import MISSING
 
 Form = VcfText | bcf.Bcf
 
 _BYTES_PER_CHUNK = 4 * CHUNK_CALLS
 _BYTES_PER_SCAN = 2**22
+_BYTES_PER_RUN = 2**18
 _MOST_SCANS = 1024
 # VCF Zarr tells a missing number from a computed NaN by this bit pattern.
 _MISSING_FLOAT = 0x7F800001
@@ -41,8 +42,8 @@ _SITE_TYPES = (object, np.int64, np.int32, object, object, object, np.float32)
 class _Stretch(NamedTuple):
     """Consecutive records, which become one chunk."""
 
-    place: Place
-    length: int
+    #: For each of some runs of them: its `Place`, and the bytes from there to the next run. A probe reads a few.
+    runs: NDArray[np.int64]
     #: An array for each field of `Site`.
     sites: list[NDArray[Any]]
     #: For each record, the INFO fields that were asked for.
@@ -75,24 +76,36 @@ def _checked(source: Source, site: Site) -> Site:
 
 def _scan(source: Source, form: Form, samples: int, wanted: Sequence[str], start: int, stop: int) -> list[_Stretch]:
     """The records whose preceding byte lies between two offsets, so that each has one owner."""
-    stretches, began, ended = [], 0, 0
+    stretches: list[_Stretch] = []
+    run_starts: list[int] = []
     sites: list[Site] = []
     info: list[list[str]] = []
+    most_sites, position, ended = _BYTES_PER_CHUNK / (4 * samples), 0, 0
+
+    def end_stretch() -> None:
+        runs = [(*blocks.place(first), last - first) for first, last in pairwise([*run_starts, ended])]
+        stretches.append(_Stretch(np.array(runs, np.int64), _as_columns(sites), info.copy()))
+        for each in (run_starts, sites, info):
+            each.clear()
+
     with source.open(source.next_start(start)) as stream:
+        blocks = stream.raw
         for record in form.records(stream, from_start=start == 0):
-            position = stream.tell() - len(record)
-            if position and stream.raw.place(position - 1).offset >= stop:
+            position = position or stream.tell() - len(record)
+            if position and blocks.passes(position - 1, stop):
                 break
             if site := form.site(record):
-                began, ended = began if sites else position, position + len(record)
+                if not sites or position - run_starts[-1] >= _BYTES_PER_RUN:
+                    run_starts.append(position)
                 sites.append(_checked(source, site))
                 if wanted:
                     info.append(form.info(record, wanted))
-            if sites and max(ended - began, 4 * len(sites) * samples) >= _BYTES_PER_CHUNK:
-                stretches.append(_Stretch(stream.raw.place(began), ended - began, _as_columns(sites), info))
-                sites, info = [], []
+                ended = position + len(record)
+                if ended - run_starts[0] >= _BYTES_PER_CHUNK or len(sites) >= most_sites:
+                    end_stretch()
+            position += len(record)
         if sites:
-            stretches.append(_Stretch(stream.raw.place(began), ended - began, _as_columns(sites), info))
+            end_stretch()
     return stretches
 
 
@@ -100,12 +113,19 @@ def _sample_names(source: Source) -> list[str]:
     return _open(source)[1].samples
 
 
-def _open_fields(source: Source, form: Form, samples: int, place: Place, length: int, step: int) -> Fields:
-    return form.fields(source.read(place, length), samples, step, partial(_sample_names, source))
+def _content(source: Source, runs: NDArray[np.int64], step: int) -> bytes:
+    """Every so many runs, and the padding that kernels need."""
+    spans = runs[::step].tolist() if step > 1 else [(*runs[0, :2].tolist(), int(runs[:, 2].sum()))]
+    pieces = (piece for offset, skip, length in spans for piece in source.pieces(Place(offset, skip), length))
+    return b"".join([*pieces, PADDING_BYTES])
 
 
-def _read_likelihoods(source: Source, form: Beagle, samples: int, place: Place, length: int) -> NDArray[np.float32]:
-    return form.likelihoods(source.read(place, length), samples, partial(_sample_names, source))
+def _open_fields(source: Source, form: Form, samples: int, runs: NDArray[np.int64], step: int) -> Fields:
+    return form.fields(_content(source, runs, step), samples, partial(_sample_names, source))
+
+
+def _read_likelihoods(source: Source, form: Beagle, samples: int, runs: NDArray[np.int64]) -> NDArray[np.float32]:
+    return form.likelihoods(_content(source, runs, 1), samples, partial(_sample_names, source))
 
 
 def _written_calls(opener: Opener) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
@@ -152,7 +172,7 @@ def _site_variables(header: Header, stretches: list[_Stretch]) -> xr.Dataset:
 def _call_variables(source: Source, form: Form, header: Header, stretches: list[_Stretch]) -> xr.Dataset:
     samples = len(header.samples)
     chunks = [len(stretch.sites[0]) for stretch in stretches], [samples]
-    spans = [(source, form, samples, stretch.place, stretch.length) for stretch in stretches]
+    spans = [(source, form, samples, stretch.runs) for stretch in stretches]
     if isinstance(form, Beagle):
         likelihoods = from_functions(_each(_read_likelihoods, spans, 3), (*chunks, [3]), np.float32)
         ds = lazy_calls(_each(_no_calls, [[(rows, samples)] for rows in chunks[0]]), chunks)
@@ -165,7 +185,7 @@ def _call_variables(source: Source, form: Form, header: Header, stretches: list[
         ds["call_CN"] = ("variants", "samples", "CN_values"), copies
     if "PS" in header.fields:
         ds.update(variables.dataset(call_PS=from_functions(_each(_phase_sets, openers), chunks, np.int32)))
-    numbers = {name: header.numbers.get(name, ".") for name in header.fields & {"GT", *EVIDENCE_FIELDS}}
+    numbers = {name: header.numbers.get(name, ".") for name in header.fields & {"GT", "LGT", *EVIDENCE_FIELDS}}
     return ds.assign_attrs(format=Format(from_functions(_each(partial, openers), chunks, object), numbers))
 
 

@@ -5,7 +5,6 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import IO, Self
 
 import numpy as np
@@ -15,12 +14,23 @@ from popscale.errors import InputError
 from popscale.io.fields import JOINS, Cells, Flags, Fold, Genotypes, Join, empty_fold
 from popscale.io.vcf_header import FAULTS, Header, Site, call_error, parse_header
 from popscale.kernels.scanning import WINDOW
-from popscale.kernels.vcf import FINE, TOO_FEW, TOO_MANY, fold_cells, parse_failures, parse_genotypes, parse_values
+from popscale.kernels.vcf import (
+    FINE,
+    TOO_FEW,
+    TOO_MANY,
+    fold_cells,
+    parse_failures,
+    parse_genotypes,
+    parse_levels,
+    parse_values,
+)
 
 log = logging.getLogger(__name__)
 
 #: Gives the samples' names, which tasks do not carry, for an error.
 Names = Callable[[], list[str]]
+#: Follows the records that `fields` is given.
+PADDING_BYTES = b"\n" * WINDOW
 
 _END = re.compile(rb"(?:^|;)END=(\d+)")
 
@@ -78,27 +88,22 @@ class VcfText:
         values = dict(entry.partition("=")[::2] for entry in entries)
         return [values.get(name, "") for name in names]
 
-    def fields(self, content: bytes, samples: int, step: int, names: Names) -> "TextFields":
-        """Of every so many of some consecutive records."""
-        return TextFields(self, content, samples, step, names)
+    def fields(self, content: bytes, samples: int, names: Names) -> "TextFields":
+        """Of consecutive records."""
+        return TextFields(self, content, samples, names)
 
 
 class Lines:
     """Consecutive records for a kernel to parse. `describe` gives the span of a record's samples, and any details."""
 
     def __init__(
-        self,
-        form: VcfText,
-        content: bytes,
-        step: int,
-        names: Names,
-        describe: Callable[[bytes], tuple[int, ...] | None],
+        self, form: VcfText, content: bytes, names: Names, describe: Callable[[bytes], tuple[int, ...] | None]
     ) -> None:
         self._form, self._content, self._names = form, content, names
-        rows = list(islice(self._described(describe), None, None, step))
+        rows = list(self._described(describe))
         self._starts, first, last, *self.details = np.array(rows, np.int64).T.copy()
         self.spans = np.column_stack([first, last]) + self._starts[:, None]
-        self.text = np.frombuffer(content + b"\n" * WINDOW, np.uint8)
+        self.text = np.frombuffer(content, np.uint8)
 
     def _described(self, describe: Callable[[bytes], tuple[int, ...] | None]) -> Iterator[tuple[int, ...]]:
         at = 0
@@ -121,7 +126,7 @@ class Lines:
 class TextFields(Lines):
     """`io.fields.Fields` of VCF text."""
 
-    def __init__(self, form: VcfText, content: bytes, samples: int, step: int, names: Names) -> None:
+    def __init__(self, form: VcfText, content: bytes, samples: int, names: Names) -> None:
         formats: dict[bytes, int] = {}
 
         def describe(record: bytes) -> tuple[int, ...] | None:
@@ -131,7 +136,7 @@ class TextFields(Lines):
             alleles = 1 if cells[4] == b"." else cells[4].count(b",") + 2
             return first, first + len(cells[9].rstrip()), formats.setdefault(cells[8], len(formats)), alleles
 
-        super().__init__(form, content, step, names, describe)
+        super().__init__(form, content, names, describe)
         self._formats = [each.decode(errors="replace").split(":") for each in formats]
         self._format_of_row, self.alleles = self.details
         shape = len(self.alleles), samples
@@ -160,6 +165,11 @@ class TextFields(Lines):
         values = np.empty(self.phased.shape)
         parse_values(self.text, self._cells, self._places(name), index, values)
         return values
+
+    def starts_level(self, name: str) -> Flags:
+        level = np.empty(self.phased.shape, bool)
+        parse_levels(self.text, self._cells, self._places(name), level)
+        return level
 
     def fold(self, name: str, join: Join, cells: Cells) -> Fold:
         fold = empty_fold(len(cells[0]))

@@ -88,9 +88,10 @@ def _is_settled(calls: Genotypes, phased: Flags) -> Flags:
 
 
 def _reading(fields: Fields, rule: Rule, calls: Genotypes, chosen: Flags, strict: bool) -> Reading:
-    cells = np.divmod(np.flatnonzero(chosen), chosen.shape[1])
-    pairs = calls.view(np.int16)[chosen].view(np.int8)
-    return Reading(fields, rule.numbers, strict, cells, pairs)
+    places = np.flatnonzero(chosen)
+    rows = places // chosen.shape[1]
+    cells = rows, places - rows * chosen.shape[1]
+    return Reading(fields, rule.numbers, strict, cells, calls.reshape(-1, 2).take(places, axis=0))
 
 
 def _imputed(reading: Reading, names: tuple[str, ...], logs: Floats) -> tuple[Floats, Flags]:
@@ -118,13 +119,15 @@ def _call_from_dosages(fields: Fields, rule: Rule, calls: Genotypes) -> None:
 
 
 def _without_reads(fields: Fields, rule: Rule, calls: Genotypes) -> Flags:
-    """The unimputed calls that nothing supports. A GQ or DP above 0 spares reading the longer fields."""
+    """The unimputed calls that nothing supports."""
     unread = np.zeros(calls.shape[:2], bool)
-    has_reads = _has_any(fields, (*LIKELIHOOD_FIELDS, *DEPTH_FIELDS))
-    if not (has_reads.any() or fields.has("DP").any()):
+    if not _has_any(fields, ("DP", *LIKELIHOOD_FIELDS, *DEPTH_FIELDS)).any():
         return unread
-    depth, quality = fields.values("DP"), fields.values("GQ")
-    doubted = (depth == 0) | (has_reads & ((quality == 0) | ~((quality > 0) | (depth > 0))))
+    depth = fields.values("DP") if fields.has("DP").any() else np.broadcast_to(np.nan, unread.shape)
+    doubted = depth == 0
+    for name in LIKELIHOOD_FIELDS + DEPTH_FIELDS * bool(np.isnan(depth).any()):
+        if fields.has(name).any():
+            doubted |= fields.starts_level(name)
     reading = _reading(fields, rule, calls, doubted & (calls[..., 0] >= 0) & ~_is_settled(calls, fields.phased), False)
     logs, depth = reading.log_likelihoods(LIKELIHOOD_FIELDS), depth[reading.cells]
     is_unread = (depth == 0) | _is_flat(logs)
@@ -147,8 +150,7 @@ def screen(fields: Fields, rule: Rule) -> tuple[Genotypes, Flags]:
     if fields.has("FT").any() and not rule.keep_failed:
         void |= fields.failed()
     if void.any():
-        calls = calls.copy()
-        calls[void] = calls[void].clip(max=MISSING)
+        calls = np.where(void[..., None] & (calls != PADDING), np.int8(MISSING), calls)
     return calls, void
 
 
@@ -166,10 +168,9 @@ def _uncertain(fields: Fields, rule: Rule, calls: Genotypes, void: Flags) -> tup
     likelihoods = normalised(logs)
     if not rule.always:
         genotype = genotype_of(reading.calls)
-        is_called = genotype < 3
-        of_call = np.take_along_axis(likelihoods, genotype.clip(max=2)[None], axis=0)[0]
-        likelihoods[:, is_called & (of_call >= _SURE)] = np.nan
-        dosages[is_called & (np.abs(dosages * (1 + is_haploid) - genotype) <= ROUNDING)] = np.nan
+        is_called = genotype == np.arange(3, dtype=np.uint8)[:, None]
+        likelihoods[:, (is_called & (likelihoods >= _SURE)).any(axis=0)] = np.nan
+        dosages[np.abs(dosages + dosages * is_haploid - genotype) <= ROUNDING] = np.nan
     return reading, likelihoods, dosages
 
 
@@ -181,10 +182,11 @@ def weigh(rule: Rule, opener: Opener) -> Evidence:
     if rule.reads or rule.posteriors:
         reading, doubtful, imputed = _uncertain(fields, rule, calls, void)
     if rule.reads:
-        likelihoods, in_doubt = certain_likelihoods(calls), ~np.isnan(doubtful[0])
-        places = np.ravel_multi_index(reading.cells, void.shape)[in_doubt]
+        likelihoods, in_doubt = certain_likelihoods(calls), np.flatnonzero(~np.isnan(doubtful[0]))
+        rows, samples = (each[in_doubt] for each in reading.cells)
+        places = 3 * (rows * void.shape[1] + samples)
         for genotype, values in enumerate(doubtful):
-            likelihoods.reshape(-1, 3)[places, genotype] = values[in_doubt]
+            likelihoods.put(places + genotype, values[in_doubt])
     if rule.posteriors:
         dosages = np.full(void.shape, np.nan, np.float32)
         dosages[reading.cells] = imputed

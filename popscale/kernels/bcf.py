@@ -8,32 +8,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from popscale.kernels.jit import device, kernel
+from popscale.kernels.scanning import Pointer, pointer
 from popscale.kernels.vcf import (
-    COUNT,
     DAMAGED,
+    EMPTY,
     FINE,
     NO_SUCH_ALLELE,
     POLYPLOID,
     Bytes,
     Offsets,
-    add_to_fold,
     fails,
     fold_text,
+    folded,
     nth_number,
     parse_call,
+    store_fold,
 )
 
 _INT8, _INT16, _INT32, _FLOAT, _TEXT = 1, 2, 3, 5, 7
 # The bytes in a value of each type, or -1 for a type that there is not.
 _SIZES = np.array([0, 1, 2, 4, -1, 4, -1, 1] + [-1] * 8)
 _LONG_COUNT = 15
-_MISSING_FLOAT, _END_FLOAT = 0x7F800001, 0x7F800002
+_END_FLOAT = 0x7F800002
 # Where a record has the length of its site, its numbers of alleles and of samples, and its number of fields.
 _SITE_BYTES, _ALLELES, _SAMPLES, _FIELDS, _LENGTHS = 0, 26, 28, 31, 8
 
 
 @device
-def _unsigned(content: Bytes, at: int, size: int) -> int:
+def _unsigned(content: Pointer, at: int, size: int) -> int:
     value = np.int64(0)
     for byte in range(size):
         value |= np.int64(content[at + byte]) << 8 * byte
@@ -41,7 +43,7 @@ def _unsigned(content: Bytes, at: int, size: int) -> int:
 
 
 @device
-def _integer(content: Bytes, at: int, kind: int) -> int:
+def _integer(content: Pointer, at: int, kind: int) -> int:
     if kind == _INT8:
         return int(np.int64(np.int8(content[at])))
     if kind == _INT16:
@@ -56,7 +58,7 @@ def _lowest(kind: int) -> int:
 
 
 @device
-def _value(content: Bytes, at: int, kind: int) -> tuple[float, bool]:
+def _value(content: Pointer, at: int, kind: int) -> tuple[float, bool]:
     """The number, or NaN, and whether the list has ended."""
     if kind == _FLOAT:
         bits = np.uint32(_unsigned(content, at, 4))
@@ -66,7 +68,7 @@ def _value(content: Bytes, at: int, kind: int) -> tuple[float, bool]:
 
 
 @device
-def _typed_integer(content: Bytes, at: int, end: int) -> tuple[int, int]:
+def _typed_integer(content: Pointer, at: int, end: int) -> tuple[int, int]:
     """A single number with its type before it, or -1 if there is none, and where it ends."""
     kind = content[at] & 15 if at < end else 0
     if not _INT8 <= kind <= _INT32 or at + 1 + _SIZES[kind] > end:
@@ -75,8 +77,9 @@ def _typed_integer(content: Bytes, at: int, end: int) -> tuple[int, int]:
 
 
 @kernel
-def find_records(content: Bytes, length: int) -> Offsets:
+def find_records(array: Bytes, length: int) -> Offsets:
     """Where each record starts. The scan has checked their lengths."""
+    content = pointer(array)
     starts, at = [], 0
     while at + _LENGTHS <= length:
         starts.append(at)
@@ -85,13 +88,14 @@ def find_records(content: Bytes, length: int) -> Offsets:
 
 
 @kernel
-def find_field(content: Bytes, records: Offsets, key: int, samples: int, extents: Offsets) -> int:
+def find_field(array: Bytes, records: Offsets, key: int, samples: int, extents: Offsets) -> int:
     """Fill `[records, 3]` extents. Returns the first record whose fields do not fit in it, or -1."""
+    content = pointer(array)
     for row, record in enumerate(records):
         at = record + _LENGTHS + _unsigned(content, record + _SITE_BYTES, 4)
         end, fields = at + _unsigned(content, record + 4, 4), content[record + _FIELDS]
         extents[row, 0] = -1
-        if end > len(content) or (fields and _unsigned(content, record + _SAMPLES, 3) != samples):
+        if end > len(array) or (fields and _unsigned(content, record + _SAMPLES, 3) != samples):
             return row
         for _ in range(fields):
             found, at = _typed_integer(content, at, end)
@@ -110,7 +114,8 @@ def find_field(content: Bytes, records: Offsets, key: int, samples: int, extents
 
 
 @kernel
-def count_alleles(content: Bytes, records: Offsets) -> Offsets:
+def count_alleles(array: Bytes, records: Offsets) -> Offsets:
+    content = pointer(array)
     return np.array([_unsigned(content, record + _ALLELES, 2) for record in records])
 
 
@@ -127,7 +132,7 @@ def _decode_pairs(codes: Bytes, alleles: int, calls: NDArray[np.int8], phased: N
 
 
 @device
-def _decode_call(content: Bytes, at: int, kind: int, count: int, alleles: int) -> tuple[int, int, int, bool]:
+def _decode_call(content: Pointer, at: int, kind: int, count: int, alleles: int) -> tuple[int, int, int, bool]:
     """As `parse_call`. Each code is (allele + 1) * 2 + phased. LGT, which htslib does not know, is text."""
     if kind == _TEXT:
         return parse_call(content, at, at + count, alleles) if content[at] else (FINE, -1, -2, False)
@@ -146,14 +151,15 @@ def _decode_call(content: Bytes, at: int, kind: int, count: int, alleles: int) -
 
 @kernel
 def decode_genotypes(
-    content: Bytes, extents: Offsets, alleles: Offsets, calls: NDArray[np.int8], phased: NDArray[np.bool_]
+    array: Bytes, extents: Offsets, alleles: Offsets, calls: NDArray[np.int8], phased: NDArray[np.bool_]
 ) -> tuple[int, int, int]:
     """As `parse_genotypes`, for the records that have the field."""
+    content = pointer(array)
     for row in range(len(extents)):
         start, kind, count = extents[row]
         if start < 0:
             continue
-        if kind == _INT8 and count == 2 and _decode_pairs(content[start:], alleles[row], calls[row], phased[row]):
+        if kind == _INT8 and count == 2 and _decode_pairs(array[start:], alleles[row], calls[row], phased[row]):
             continue
         for sample in range(phased.shape[1]):
             at = start + sample * count * _SIZES[kind]
@@ -174,15 +180,15 @@ def _text_room(extents: Offsets) -> Bytes:
 
 
 @device
-def _copy_text(content: Bytes, at: int, count: int, room: Bytes) -> Bytes:
+def _copy_text(content: Pointer, at: int, count: int, room: Bytes) -> None:
     for byte in range(count + 8):
         room[byte] = content[at + byte] if byte < count else 0
-    return room
 
 
 @kernel
-def decode_values(content: Bytes, extents: Offsets, index: int, values: NDArray[np.float64]) -> None:
+def decode_values(array: Bytes, extents: Offsets, index: int, values: NDArray[np.float64]) -> None:
     """As `parse_values`."""
+    content = pointer(array)
     room = _text_room(extents)
     for row in range(len(extents)):
         start, kind, count = extents[row]
@@ -191,40 +197,56 @@ def decode_values(content: Bytes, extents: Offsets, index: int, values: NDArray[
             continue
         for sample in range(values.shape[1]):
             if kind == _TEXT:
-                values[row, sample] = nth_number(_copy_text(content, start + sample * count, count, room), 0, index)
+                _copy_text(content, start + sample * count, count, room)
+                values[row, sample] = nth_number(pointer(room), 0, index)
             else:
                 values[row, sample] = _value(content, start + (sample * count + index) * _SIZES[kind], kind)[0]
 
 
 @kernel
-def decode_failures(content: Bytes, extents: Offsets, failed: NDArray[np.bool_]) -> None:
+def decode_levels(array: Bytes, extents: Offsets, level: NDArray[np.bool_]) -> None:
+    """As `parse_levels`, but marking all that is text."""
+    content = pointer(array)
+    for row in range(len(extents)):
+        start, kind, count = extents[row]
+        level[row] = start >= 0 and kind == _TEXT
+        size = _SIZES[kind]
+        for sample in range(level.shape[1] if start >= 0 and kind != _TEXT and count > 1 else 0):
+            at = start + sample * count * size
+            level[row, sample] = _value(content, at, kind)[0] == _value(content, at + size, kind)[0]
+
+
+@kernel
+def decode_failures(array: Bytes, extents: Offsets, failed: NDArray[np.bool_]) -> None:
+    content = pointer(array)
     room = _text_room(extents)
     for row in range(len(extents)):
         start, kind, count = extents[row]
-        for sample in range(failed.shape[1]):
-            is_text = start >= 0 and kind == _TEXT
-            failed[row, sample] = is_text and fails(_copy_text(content, start + sample * count, count, room), 0)
+        failed[row] = False
+        for sample in range(failed.shape[1] if start >= 0 and kind == _TEXT else 0):
+            _copy_text(content, start + sample * count, count, room)
+            failed[row, sample] = fails(pointer(room), 0)
 
 
 @kernel
 def fold_records(
-    content: Bytes, extents: Offsets, rows: Offsets, samples: Offsets, join: int, fold: NDArray[np.float32]
+    array: Bytes, extents: Offsets, rows: Offsets, samples: Offsets, join: int, fold: NDArray[np.float32]
 ) -> None:
     """As `fold_cells`."""
+    content = pointer(array)
     room = _text_room(extents)
     for column in range(len(rows)):
         start, kind, count = extents[rows[column], 0], extents[rows[column], 1], extents[rows[column], 2]
         if start < 0:
             continue
         at = start + samples[column] * count * _SIZES[kind]
+        found = EMPTY
         if kind == _TEXT:
-            fold_text(_copy_text(content, at, count, room), 0, join, fold, column)
-            continue
-        length, is_given = 0, False
-        while length < count:
-            value, has_ended = _value(content, at + length * _SIZES[kind], kind)
+            _copy_text(content, at, count, room)
+            found = fold_text(pointer(room), 0, join)
+        for index in range(count if kind != _TEXT else 0):
+            value, has_ended = _value(content, at + index * _SIZES[kind], kind)
             if has_ended:
                 break
-            add_to_fold(fold, column, length, value, join)
-            length, is_given = length + 1, is_given or value == value
-        fold[COUNT, column] = length * is_given
+            found = folded(found, value, join)
+        store_fold(found, pointer(fold), column, len(rows))

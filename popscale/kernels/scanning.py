@@ -14,13 +14,27 @@ from popscale.kernels.simd import Typed, count_bits
 WINDOW = 64
 
 
+#: A text's first byte. Helpers take this, since Numba would count its references to an array at every call.
+Pointer = Any
+
+
+@intrinsic
+def pointer(_: Any, array: Any) -> Typed:
+    """It does not keep the array alive: the caller, or a later use, must."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.make_array(array)(context, builder, values[0]).data
+
+    return types.CPointer(array.dtype)(array), emit
+
+
 @intrinsic
 def matches(_: Any, text: Any, at: Any, byte: Any) -> Typed:
     """A bit for each of the `WINDOW` bytes from `text[at]` on, set where it is `byte`."""
     window = ir.VectorType(ir.IntType(8), WINDOW)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        start = builder.gep(context.make_array(text)(context, builder, values[0]).data, [values[1]])
+        start = builder.gep(values[0], [values[1]])
         found = builder.load(builder.bitcast(start, window.as_pointer()), align=1)
         first = builder.insert_element(window(None), values[2], ir.IntType(32)(0))
         wanted = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WINDOW)(0))

@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from popscale.kernels.jit import device, kernel
-from popscale.kernels.scanning import WINDOW, first_of, matches, without_first
+from popscale.kernels.scanning import WINDOW, Pointer, first_of, matches, pointer, without_first
 
 #: What a parser found.
 FINE, TOO_FEW, TOO_MANY, POLYPLOID, MALFORMED, NO_SUCH_ALLELE, NO_NUMBER, DAMAGED = range(8)
-#: How `add_to_fold` joins values, in the order of `io.fields.JOINS`.
+#: How `folded` joins values, in the order of `io.fields.JOINS`.
 LEAST, GREATEST, SUM = range(3)
-#: The rows of a fold, as `io.fields.Fold` has them.
-COUNT = 3
+#: A list so far, as in `io.fields.Fold`.
+Fold = tuple[float, float, float, int]
+EMPTY: Fold = np.nan, np.nan, np.nan, 0
 
 _TAB, _DOT, _SLASH, _BAR, _COLON, _ZERO, _COMMA, _MINUS, _PLUS, _SPACE, _E = b"\t./|:0,-+ e"
 _TENS = 10.0 ** np.arange(-60, 61)
@@ -52,7 +53,7 @@ def _ends_field(byte: int) -> bool:
 
 
 @device
-def parse_call(text: Bytes, at: int, end: int, alleles: int) -> tuple[int, int, int, bool]:
+def parse_call(text: Pointer, at: int, end: int, alleles: int) -> tuple[int, int, int, bool]:
     """The fault, the two alleles and the phase of the call that starts here."""
     # From VCF 4.4 on, a call may open with its first allele's phase.
     at += text[at] == _SLASH or text[at] == _BAR
@@ -78,7 +79,7 @@ def parse_call(text: Bytes, at: int, end: int, alleles: int) -> tuple[int, int, 
 
 
 @device
-def _find_cells(text: Bytes, start: int, end: int, starts: Offsets) -> tuple[int, int]:
+def _find_cells(text: Pointer, start: int, end: int, starts: Offsets) -> tuple[int, int]:
     """Fill in where each cell of a line starts, and where one more would. Returns any fault, and its sample."""
     starts[0], found, samples = start, 1, len(starts) - 1
     for window in range(start, end, WINDOW):
@@ -93,7 +94,7 @@ def _find_cells(text: Bytes, start: int, end: int, starts: Offsets) -> tuple[int
 
 
 @device
-def _field_start(text: Bytes, start: int, end: int, place: int) -> int:
+def _field_start(text: Pointer, start: int, end: int, place: int) -> int:
     """Where a cell's field starts, or -1 if the cell leaves it out, as it may its last fields."""
     if place <= 0:
         return start if place == 0 else -1
@@ -108,7 +109,7 @@ def _field_start(text: Bytes, start: int, end: int, place: int) -> int:
 
 @kernel
 def parse_genotypes(
-    text: Bytes,
+    content: Bytes,
     spans: Offsets,
     places: Offsets,
     is_alone: NDArray[np.bool_],
@@ -122,10 +123,11 @@ def parse_genotypes(
     A line's span runs from its first sample to its line break, and its place is that of GT in FORMAT, or -1.
     Unless GT is alone there, `starts` is filled too, for reading the other fields. A bad GT does not stop that.
     """
+    text = pointer(content)
     outcome = FINE, 0, 0
     for line in range(len(spans)):
         start, end = spans[line, 0], spans[line, 1]
-        if is_alone[line] and _parse_plain(text[start : end + 1], alleles[line], calls[line], phased[line]):
+        if is_alone[line] and _parse_plain(content[start : end + 1], alleles[line], calls[line], phased[line]):
             continue
         fault, sample = _find_cells(text, start, end, starts[line])
         if fault != FINE:
@@ -143,14 +145,14 @@ def parse_genotypes(
 
 
 @device
-def _digits(text: Bytes, at: int, value: float) -> tuple[float, int]:
+def _digits(text: Pointer, at: int, value: float) -> tuple[float, int]:
     while np.uint8(text[at] - _ZERO) < 10:
         value, at = 10 * value + (text[at] - _ZERO), at + 1
     return value, at
 
 
 @device
-def number(text: Bytes, at: int) -> tuple[float, int]:
+def number(text: Pointer, at: int) -> tuple[float, int]:
     """The decimal number that starts here, or NaN, and where it ends."""
     negative = text[at] == _MINUS
     start = at + (negative or text[at] == _PLUS)
@@ -162,7 +164,7 @@ def number(text: Bytes, at: int) -> tuple[float, int]:
     if not digits:
         # C prints these as -inf, inf and nan.
         word = 3 if text[at] | 32 == ord("i") or text[at] | 32 == ord("n") else 0
-        return -np.inf if negative and word and text[at] | 32 == ord("i") else np.nan, min(at + word, len(text) - 1)
+        return -np.inf if negative and word and text[at] | 32 == ord("i") else np.nan, at + word
     if text[at] | 32 == _E:
         falls = text[at + 1] == _MINUS
         power, at = _digits(text, at + 1 + (falls or text[at + 1] == _PLUS), 0.0)
@@ -171,7 +173,7 @@ def number(text: Bytes, at: int) -> tuple[float, int]:
 
 
 @device
-def nth_number(text: Bytes, at: int, index: int) -> float:
+def nth_number(text: Pointer, at: int, index: int) -> float:
     """Of the list that starts here. NaN if it is not there or is no number."""
     value, at = number(text, at)
     for _ in range(index):
@@ -182,30 +184,44 @@ def nth_number(text: Bytes, at: int, index: int) -> float:
 
 
 @device
-def add_to_fold(fold: NDArray[np.float32], column: int, index: int, value: float, join: int) -> None:
-    """Take in a list's value, unless it is NaN."""
-    if value == value:
-        row = _FOLD_ROWS[min(index, len(_FOLD_ROWS) - 1)]
-        old = fold[row, column]
-        joined = old + value if join == SUM else min(old, value) if join == LEAST else max(old, value)
-        fold[row, column] = joined if old == old else value
+def _joined(old: float, value: float, join: int) -> float:
+    joined = old + value if join == SUM else min(old, value) if join == LEAST else max(old, value)
+    return joined if old == old else value
 
 
 @device
-def fold_text(text: Bytes, at: int, join: int, fold: NDArray[np.float32], column: int) -> None:
-    count, is_given = 0, False
+def folded(fold: Fold, value: float, join: int) -> Fold:
+    """With one more value of the list."""
+    first, mixed, rest, length = fold
+    if value == value:
+        row = _FOLD_ROWS[min(length, len(_FOLD_ROWS) - 1)]
+        first = value if row == 0 else first
+        mixed = _joined(mixed, value, join) if row == 1 else mixed
+        rest = _joined(rest, value, join) if row == 2 else rest
+    return first, mixed, rest, length + 1
+
+
+@device
+def fold_text(text: Pointer, at: int, join: int) -> Fold:
+    fold = EMPTY
     while True:
         value, at = number(text, at)
-        add_to_fold(fold, column, count, value, join)
-        count, is_given = count + 1, is_given or value == value
+        fold = folded(fold, value, join)
         if text[at] != _COMMA:
-            fold[COUNT, column] = count * is_given if _ends_field(text[at]) else -1
-            return
+            return fold[0], fold[1], fold[2], fold[3] if _ends_field(text[at]) else -1
         at += 1
 
 
 @device
-def fails(text: Bytes, at: int) -> bool:
+def store_fold(fold: Fold, folds: Pointer, column: int, columns: int) -> None:
+    first, mixed, rest, length = fold
+    is_given = (first == first) | (mixed == mixed) | (rest == rest) | (length < 0)
+    folds[column], folds[columns + column], folds[2 * columns + column] = first, mixed, rest
+    folds[3 * columns + column] = length * is_given
+
+
+@device
+def fails(text: Pointer, at: int) -> bool:
     """Whether the FT that starts here names a filter."""
     if _ends_field(text[at]) or (text[at] == _DOT and _ends_field(text[at + 1])):
         return False
@@ -214,8 +230,9 @@ def fails(text: Bytes, at: int) -> bool:
 
 
 @kernel
-def parse_values(text: Bytes, starts: Offsets, places: Offsets, index: int, values: NDArray[np.float64]) -> None:
+def parse_values(content: Bytes, starts: Offsets, places: Offsets, index: int, values: NDArray[np.float64]) -> None:
     """Fill `[lines, samples]` with one number of the field at each line's place."""
+    text = pointer(content)
     for line in range(len(values)):
         for sample in range(values.shape[1]):
             at = _field_start(text, starts[line, sample], starts[line, sample + 1] - 1, places[line])
@@ -223,7 +240,22 @@ def parse_values(text: Bytes, starts: Offsets, places: Offsets, index: int, valu
 
 
 @kernel
-def parse_failures(text: Bytes, starts: Offsets, places: Offsets, failed: NDArray[np.bool_]) -> None:
+def parse_levels(content: Bytes, starts: Offsets, places: Offsets, level: NDArray[np.bool_]) -> None:
+    """Mark the cells whose field's first two values are equal."""
+    text = pointer(content)
+    for line in range(len(level)):
+        for sample in range(level.shape[1]):
+            at = _field_start(text, starts[line, sample], starts[line, sample + 1] - 1, places[line])
+            level[line, sample] = False
+            # Most differ at their first digit, and need no parsing.
+            second = at + first_of(matches(text, max(at, 0), _COMMA) | np.uint64(1 << 32)) + 1
+            if at >= 0 and (text[at] == text[second] or min(text[at], text[second]) < _ZERO):
+                level[line, sample] = nth_number(text, at, 0) == nth_number(text, at, 1)
+
+
+@kernel
+def parse_failures(content: Bytes, starts: Offsets, places: Offsets, failed: NDArray[np.bool_]) -> None:
+    text = pointer(content)
     for line in range(len(failed)):
         for sample in range(failed.shape[1]):
             at = _field_start(text, starts[line, sample], starts[line, sample + 1] - 1, places[line])
@@ -232,7 +264,7 @@ def parse_failures(text: Bytes, starts: Offsets, places: Offsets, failed: NDArra
 
 @kernel
 def fold_cells(
-    text: Bytes,
+    content: Bytes,
     starts: Offsets,
     places: Offsets,
     lines: Offsets,
@@ -241,16 +273,18 @@ def fold_cells(
     fold: NDArray[np.float32],
 ) -> None:
     """Fill a fold, which starts empty, from the field of some cells."""
+    text = pointer(content)
     for column in range(len(lines)):
         line, sample = lines[column], samples[column]
         at = _field_start(text, starts[line, sample], starts[line, sample + 1] - 1, places[line])
         if at >= 0:
-            fold_text(text, at, join, fold, column)
+            store_fold(fold_text(text, at, join), pointer(fold), column, len(lines))
 
 
 @kernel
-def parse_numbers(text: Bytes, spans: NDArray[np.int64], values: NDArray[np.float32]) -> tuple[int, int, int]:
+def parse_numbers(content: Bytes, spans: NDArray[np.int64], values: NDArray[np.float32]) -> tuple[int, int, int]:
     """Fill `[lines, samples * 3]` from numbers with tabs, spaces or commas between them."""
+    text = pointer(content)
     for line in range(len(spans)):
         at, end = spans[line, 0], spans[line, 1]
         for index in range(values.shape[1]):
