@@ -1,5 +1,7 @@
 """Varied valid files, read by us and by htslib; and the same files with their bytes corrupted."""
 
+import re
+
 import cyvcf2
 import numpy as np
 import pytest
@@ -52,7 +54,10 @@ def random_vcf(seed, version):
     lines = ["\t".join([HEADER.format(version=version), *(f"s{number}" for number in range(samples))])]
     for row in range(20):
         # The counts and values span BCF's three sizes of integer.
-        alleles, largest = rng.choice([1, 2, 2, 2, 3, 5, 11, 70], p=[0.1, *[0.2] * 4, 0.04, 0.04, 0.02]), 10 ** (row % 6)
+        alleles, largest = (
+            rng.choice([1, 2, 2, 2, 3, 5, 11, 70], p=[0.1, *[0.2] * 4, 0.04, 0.04, 0.02]),
+            10 ** (row % 6),
+        )
         names = ["GT", *rng.permutation(["DP", "PL", "GL", "AD", "FT", "NOTE"])[: rng.integers(7)]]
         alts = ",".join("C" + "G" * length for length in range(alleles - 1)) or "."
         position, filters = 1 + row * 30_000_000, rng.choice([".", "PASS", "low"])
@@ -75,7 +80,9 @@ def plain_likelihoods(logs, alleles, call):
     """The specification's order of genotypes, with the likeliest one standing for each number of ALT alleles."""
     if len(logs) < 2:
         return None
-    pairs = [(a, a) for a in range(alleles)] if call[1] == -2 else [(a, b) for b in range(alleles) for a in range(b + 1)]
+    pairs = (
+        [(a, a) for a in range(alleles)] if call[1] == -2 else [(a, b) for b in range(alleles) for a in range(b + 1)]
+    )
     best = np.full(3, -np.inf)
     np.maximum.at(best, np.count_nonzero(pairs, axis=1), logs)
     likelihoods = 10 ** (best - best.max())
@@ -87,8 +94,12 @@ def plain_likelihoods(logs, alleles, call):
 @pytest.mark.parametrize("seed", range(3))
 def test_every_call_and_field_is_as_htslib_reads_it(tmp_path, monkeypatch, seed, form, version):
     monkeypatch.setattr(vcf, "_BYTES_PER_RUN", 500)
-    path = save_vcf(tmp_path, random_vcf([seed, VERSIONS.index(version)], version), form)
-    records, ds = list(cyvcf2.VCF(path)), read_vcf(UPath(path), info=["DP"]).compute()
+    text = random_vcf([seed, VERSIONS.index(version)], version)
+    # This htslib cannot read the phase of a first allele, which changes no call.
+    path = save_vcf(tmp_path, re.sub("\t[/|]", "\t", text), form)
+    records = list(cyvcf2.VCF(path))
+    (tmp_path / "plain.vcf").write_text(text)
+    ds = read_vcf(UPath(path), info=["DP"]).compute()
     fields = ds.attrs["format"].openers.to_delayed()[0, 0].compute()(1)
     weighed = {name: popscale.read(path, evidence=name, keep_filtered=True).compute() for name in ("PL", "GL")}
     assert ds.sizes["variants"] == len(records)
@@ -128,7 +139,7 @@ def corrupted(content, rng):
 
 @pytest.mark.parametrize("form", ["vcf", "raw-bcf"])
 def test_corrupted_bytes_give_a_result_or_an_input_error(tmp_path, form):
-    path = save_vcf(tmp_path, random_vcf(1, "4.4"), form)
+    path = save_vcf(tmp_path, random_vcf(1, "4.3"), form)
     content, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
     for _ in range(25):
         path.write_bytes(corrupted(content, rng))

@@ -96,11 +96,6 @@ def pack_evidence(
     return two.reshape(loci, -1, TILE), one.reshape(loci, -1, TILE)
 
 
-def pack_likelihoods(likelihoods: NDArray[np.float32], first_sample: int) -> Packed:
-    calls, nothing = np.full((*likelihoods.shape[:2], 2), -1, np.int8), np.empty((0, 0), np.float32)
-    return pack_evidence(calls, likelihoods, nothing, nothing > 0, first_sample)[0]
-
-
 @kernel
 def as_likelihoods(words: Words) -> Packed:
     """`[rows, 2, columns]` calls as `[rows, 64, columns]` words."""
