@@ -322,3 +322,14 @@ def test_quality_control_takes_likelihoods(two_batches):
     assert np.flatnonzero(found.sample_qc_step).tolist() == [1] and (found.variant_qc_step == 0).mean() > 0.45
     q = popscale.fit(ds, k=3, qc=True).sample_ancestry.values
     assert np.nanmean(np.delete(q, 1, axis=0).max(axis=1)) > 0.9
+
+
+@pytest.mark.parametrize("depth", [2, 5])
+def test_quality_control_finds_relatives_among_few_reads_and_no_others(depth):
+    rng = np.random.default_rng(0)
+    p = rng.uniform(0.1, 0.9, (6000, 1))
+    calls = np.int8(rng.random((6000, 60, 2)) < rng.beta(4 * p, 4 * (1 - p), (6000, 3)).repeat(20, axis=1)[..., None])
+    calls[:, 1], calls[:, 31, 0] = calls[:, 0], calls[:, 30, 0]
+    found = popscale.qc(popscale.simulate_reads(plain.dataset(calls), depth=depth), pca=False)
+    assert found.pair_sample.values.tolist() == [[0, 1], [30, 31]]
+    np.testing.assert_allclose(found.pair_kinship, [0.5, 0.25], atol=0.1)

@@ -38,6 +38,9 @@ def save_vcf(folder, text, form):
     for record in reader:
         writer.write_record(record)
     writer.close()
+    # Even with no compression, htslib writes blocks with checksums.
+    if form == "raw-bcf" and (content := source.with_name(path).read_bytes()).startswith(b"\x1f\x8b"):
+        source.with_name(path).write_bytes(gzip.decompress(content))
     return source.with_name(path)
 
 

@@ -6,7 +6,6 @@ import pytest
 import xarray as xr
 
 import popscale
-from pipelines.benchmarks.reads import write_beagle
 from popscale import InputError, OptionError, variables
 from popscale.cohort.load import load_cohort
 from popscale.cohort.survey import survey
@@ -85,15 +84,19 @@ def test_repeated_records_count_once(calls):
 
 def test_overlapping_files_are_joined_only_if_their_people_are_the_same(calls, tmp_path):
     def saved(name, people, sites):
-        reads = popscale.simulate_reads(cohort_of(calls[:, people]), depth=6).isel(variants=sites)
-        write_beagle(reads.compute(), tmp_path / name)
+        reads = popscale.simulate_reads(cohort_of(calls[:, people]), depth=6).call_likelihood.values.reshape(SITES, -1)
+        lines = [
+            f"1_{100 + 100 * row} 0 2 " + " ".join(map("{:.4f}".format, reads[row])) for row in range(SITES)[sites]
+        ]
+        header = "marker allele1 allele2 " + " ".join(f"Ind{column // 3}" for column in range(30))
+        (tmp_path / name).write_text("\n".join([header, *lines]))
         return tmp_path / name
 
-    first = saved("a.beagle.gz", slice(10), slice(500))
-    joined = popscale.read(first, saved("b.beagle.gz", slice(10), slice(400, 900)))
+    first = saved("a.beagle", slice(10), slice(500))
+    joined = popscale.read(first, saved("b.beagle", slice(10), slice(400, 900)))
     np.testing.assert_array_equal(joined.variant_position, 100 + 100 * np.arange(900))
     with pytest.raises(InputError, match=r"100 variants of .* stand for other people"):
-        popscale.read(first, saved("c.beagle.gz", slice(10, 20), slice(400, 900)))
+        popscale.read(first, saved("c.beagle", slice(10, 20), slice(400, 900)))
 
 
 @pytest.mark.parametrize(("batch", "share"), [(slice(None, None, 2), 1), (slice(None, None, 12), 0.5), (slice(0), 1)])
@@ -110,7 +113,7 @@ def test_palindromes_are_left_out_if_a_batch_has_them_flipped(calls, caplog, bat
 
 def one_person(path, calls, blocks):
     """A file of the variants alone, or a gVCF with a block for each run of 0/0."""
-    lines = ["##fileformat=VCFv4.2", "\t".join(["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT", "me"])]
+    lines = ["##fileformat=VCFv4.2", "#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT me".replace(" ", "\t")]
     last = 0
     for position, (a, b) in zip(range(100, 10**9, 100), calls.tolist(), strict=False):
         if a or b:

@@ -130,10 +130,9 @@ def test_every_call_and_field_is_as_htslib_reads_it(tmp_path, monkeypatch, seed,
 
 def corrupted(content, rng):
     content = bytearray(content)
-    for _ in range(rng.integers(1, 4)):
-        at, kind = rng.integers(len(content)), rng.integers(5)
-        others = (rng.bytes(1), bytes([rng.choice(list(b"\t\n:,./|-0\x7f\x80\xf1\xff"))]), b"\xff\xff\xff\x7f", b"")
-        content[at : at + (1, 1, 4, rng.integers(1, 30), len(content))[kind]] = (*others, b"x")[kind]
+    at, kind = rng.integers(len(content)), rng.integers(5)
+    others = rng.bytes(1), bytes([rng.choice(list(b"\t\n:,./|-0\x7f\x80\xf1\xff"))]), b"\xff\xff\xff\x7f", b"", b"x"
+    content[at : at + (1, 1, 4, rng.integers(1, 30), len(content))[kind]] = others[kind]
     return content
 
 

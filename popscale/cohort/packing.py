@@ -74,6 +74,10 @@ class Block:
     def nbytes(self) -> int:
         return sum(words.nbytes for words in self.layers.values())
 
+    def wide_layer(self, weight: float) -> NDArray[np.uint32]:
+        """In the form that likelihoods have."""
+        return _widened(self.layers[weight])
+
     def tobytes(self) -> bytes:
         return b"".join(repr(weight).encode() + words.tobytes() for weight, words in self.layers.items())
 

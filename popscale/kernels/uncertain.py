@@ -22,6 +22,7 @@ _IS_DOSAGE, _PER_ALLELE = 0x8000, 2**13
 # The words of a REF, a heterozygous and an ALT call.
 _NONE, _ALL = -FLAT & 0xFFFF, 2 * FLAT
 _REF, _BOTH, _ALT = _ALL | _NONE << 16, _NONE | _NONE << 16, _NONE | _ALL << 16
+SHARE_BINS = 257
 
 Packed = NDArray[np.uint32]
 Tile = NDArray[np.float32]
@@ -199,3 +200,18 @@ def likeliest_calls(words: Packed) -> Words:
                     calls[locus_tile, tile, HAS_REF, row] |= np.uint64(has_ref) << np.uint64(sample)
                     calls[locus_tile, tile, HAS_ALT, row] |= np.uint64(has_alt) << np.uint64(sample)
     return calls
+
+
+@kernel
+def count_heterozygous_shares(words: Packed, chosen: NDArray[np.bool_]) -> NDArray[np.int32]:
+    """For each sample, a histogram over the chosen loci of L(heterozygote) / (that + L(homozygote of either kind))."""
+    counts = np.zeros((words.shape[1] * TILE, SHARE_BINS), np.int32)
+    for locus in np.flatnonzero(chosen):
+        for sample in range(len(counts)):
+            word = words[locus // TILE, sample // TILE, sample % TILE, locus % TILE]
+            ref, alt = np.int16(word) + FLAT, np.int16(word >> 16) + FLAT
+            # Neither a missing call nor a dosage tells.
+            if word and alt >= 0:
+                both = 3 * FLAT - ref - alt
+                counts[sample, round((SHARE_BINS - 1) * both / (both + (ref + alt) / 2))] += 1
+    return counts

@@ -10,9 +10,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from popscale.cohort.calls import LOCI
-from popscale.cohort.kinship import CLOSE, Relatives, redundant, relatives
+from popscale.cohort.kinship import CLOSE, Relatives, common_snps, redundant, relatives
 from popscale.cohort.load import FLIPPED, REPEATED, Cohort
 from popscale.cohort.pruning import Pairs, keys_of, linked_pairs, neighbours, survivors
+from popscale.cohort.shallow_kinship import shallow_relatives
 from popscale.errors import InputError, OptionError, some
 from popscale.io.kinship import read_kinship
 from popscale.kernels.linkage import Indices
@@ -40,7 +41,7 @@ STEPS = (
 
 _LOCUS_MISSING, _SAMPLE_MISSING, _SPARSE_SAMPLE = 0.05, 0.1, 0.2
 _CNV_R2, _CNV_REACH = 0.1, 500_000
-_MOST_COMPARED = 50_000
+_MOST_COMPARED, _KINSHIP_SNPS = 50_000, 16_384
 
 
 def _genotype_counts(cohort: Cohort) -> NDArray[np.int64]:
@@ -117,6 +118,13 @@ class Sieve:
                 limit = max(_LOCUS_MISSING, np.median(missing[kind])) if asked is None else asked
                 self._drop("missing", kind & (missing > limit + 1e-9))
 
+    def _add_shallow_relatives(self, samples: Indices) -> None:
+        """By all common SNPs, since among few reads a missing call is no sign of a bad one."""
+        if len(rows := common_snps(self.cohort, _KINSHIP_SNPS)):
+            shallow = shallow_relatives(self.cohort, samples, rows)
+            pairs, firsts = np.unique(np.vstack([shallow.pairs, self.relatives.pairs]), axis=0, return_index=True)
+            self.relatives = Relatives(pairs, np.append(shallow.kinship, self.relatives.kinship)[firsts])
+
     def close_relatives(self) -> None:
         samples = np.flatnonzero(self.sample_steps == 0)
         if self.options.kinship:
@@ -130,6 +138,8 @@ class Sieve:
                     "Give a KING table with --kinship, or --no-relatives."
                 )
             self.relatives = relatives(self.cohort, samples, self.row_steps == 0)
+            if "call_likelihood" in self.ds:
+                self._add_shallow_relatives(samples)
         if len(self.relatives.pairs):
             self._set_aside("relative", redundant(self.relatives.pairs, self._sample_calls))
             self._counts = _genotype_counts(self.cohort)
