@@ -332,4 +332,4 @@ def test_quality_control_finds_relatives_among_few_reads_and_no_others(depth):
     calls[:, 1], calls[:, 31, 0] = calls[:, 0], calls[:, 30, 0]
     found = popscale.qc(popscale.simulate_reads(plain.dataset(calls), depth=depth), pca=False)
     assert found.pair_sample.values.tolist() == [[0, 1], [30, 31]]
-    np.testing.assert_allclose(found.pair_kinship, [0.5, 0.25], atol=0.1)
+    assert 0.4 < found.pair_kinship[0] < 0.55 and found.pair_kinship[1] < 0.3

@@ -111,6 +111,14 @@ def test_palindromes_are_left_out_if_a_batch_has_them_flipped(calls, caplog, bat
     assert (f"A/T and C/G SNPs alone part {size} samples" in caplog.text) == bool(size)
 
 
+def test_one_persons_flipped_palindromes_are_told_by_a_models_frequencies(calls):
+    palindromic, expected = np.arange(SITES) % 5 == 4, calls[:, 1:].mean(axis=(1, 2))
+    for flipped in (palindromic, palindromic & False):
+        ds = cohort_of(calls[:, :1] ^ flipped[:, None, None], alleles="AGCTACGTAT")
+        found = loaded(lambda *given: load_cohort(*given, {"variant": np.ones(SITES, bool)}, expected), ds)
+        np.testing.assert_array_equal(found.used["variant"], ~flipped)
+
+
 def one_person(path, calls, blocks):
     """A file of the variants alone, or a gVCF with a block for each run of 0/0."""
     lines = ["##fileformat=VCFv4.2", "#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT me".replace(" ", "\t")]

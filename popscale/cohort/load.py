@@ -228,14 +228,16 @@ class _Loader:
         if found or self.ploidy:
             self.pack(self.used)
 
-    def leave_out_implausible(self) -> Used:
+    def leave_out_implausible(self, expected: NDArray[np.floating] | None) -> Used:
         if not self.used.get("variant", np.False_).any():
             return {}
         variants = np.flatnonzero(self.used["variant"])
         alleles = self._ds.variant_allele.values[variants] if "variant_allele" in self._ds else None
+        if expected is not None:
+            expected = np.where(self.trials[: len(variants)] > 0, expected[variants], np.nan)
         rows = {
             REPEATED: repeated_rows(self.calls, self.places[: len(variants)], alleles),
-            FLIPPED: flipped_rows(self.calls, self.frequency, alleles, self._ds.sample_id.values),
+            FLIPPED: flipped_rows(self.calls, self.frequency, alleles, self._ds.sample_id.values, expected),
         }
         everywhere = np.arange(len(self.used["variant"]))
         found = {reason: np.isin(everywhere, variants[each]) for reason, each in rows.items() if len(each)}
@@ -261,6 +263,7 @@ def checked_cohort(
     choices: Mapping[str, str | Iterable[str]],
     source: str,
     varied: bool,
+    expected: NDArray[np.floating] | None = None,
 ) -> Cohort:
     """`source` names the dataset in a refusal, and `varied` says that some locus must differ between samples."""
     contigs = _contigs(ds)
@@ -278,7 +281,7 @@ def checked_cohort(
     census = take_census(loader.calls, snps)
     is_uniform = varied and not ((loader.frequency > 0) & (loader.frequency < 1) & (loader.trials > 0)).any()
     refuse_implausible(ds, census, bool(loader.trials.any()), is_uniform, source)
-    implausible = loader.leave_out_implausible()
+    implausible = loader.leave_out_implausible(expected)
     # The census is of SNPs, and of their likeliest calls.
     is_whole = snps == loader.calls.loci and not loader.calls.uncertain
     called = census.calls > 0 if is_whole else _called(loader.calls)
@@ -290,14 +293,18 @@ def load_cohort(
     ds: xr.Dataset,
     executor: Executor,
     wanted: Mapping[str, NDArray[np.bool_]] | None = None,
+    expected: NDArray[np.floating] | None = None,
+    /,
     **choices: str | Iterable[str],
 ) -> Cohort:
     """Pack the calls on the contigs that `choices` (see `ContigRules`) and the calls themselves allow.
 
-    With `wanted`, which is like `Cohort.used`, only those loci are, and they need not vary.
+    With `wanted`, which is like `Cohort.used`, only those loci are, and they need not vary. A model's
+    `expected` ALT frequency of each variant shows whether the input is on its strand.
     """
     loci = ds.sizes.get("variants", 0) + ds.sizes.get("cnvs", 0)
-    cohort = checked_cohort(ds, executor, wanted, choices, "The input", varied=wanted is None and loci >= FEWEST_JUDGED)
+    varied = wanted is None and loci >= FEWEST_JUDGED
+    cohort = checked_cohort(ds, executor, wanted, choices, "The input", varied, expected)
     if not cohort.called.all():
         uncalled = ds.sample_id.values[~cohort.called]
         log.warning("Samples with no calls, and so no estimate: %d (%s)", len(uncalled), some(uncalled))

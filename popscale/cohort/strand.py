@@ -2,6 +2,7 @@
 
 Such a SNP reads the same on both, so no merge can notice. The sign is a direction among the samples that those SNPs
 follow and the others do not. It is found on half of each kind, and tested on the other half.
+Where a model gives frequencies to expect, they show a flip in all samples alike, even in one.
 """
 
 import logging
@@ -28,6 +29,8 @@ _WIDTH, _ROUNDS = 3, 3
 _USUAL = 0.99
 # A batch needs this many to do so, and this share. Illumina's TOP strand flips about half.
 _FEWEST_UNUSUAL, _LEAST_UNUSUAL = 6, 0.15
+# Flipped SNPs follow expected frequencies less than half as steeply as the others, by so many standard errors.
+_STANDARD_ERRORS = 4
 
 
 def _spread(rows: Rows) -> Rows:
@@ -46,13 +49,28 @@ def _direction(calls: Calls, coding: Floats, weights: Floats) -> Floats:
     return basis @ np.linalg.eigh(basis.T @ images)[1][:, -1]
 
 
-def flipped_rows(calls: Calls, frequency: Floats, alleles: NDArray[Any] | None, names: NDArray[Any]) -> Rows:
-    """Every A/T and C/G SNP, if they alone part the samples in two, and otherwise none."""
-    palindromic = np.zeros(0, bool) if alleles is None else is_palindromic(alleles)
+def _slope(seen: Floats, expected: Floats) -> tuple[float, float]:
+    """Through a frequency of a half, which a flip leaves as it is; and its standard error."""
+    x, y = expected - 0.5, seen - 0.5
+    spread = max(float(x @ x), 1e-9)
+    slope = float(x @ y) / spread
+    return slope, float(np.linalg.norm(x * (y - slope * x))) / spread
+
+
+def _contradicts(frequency: Floats, expected: Floats, palindromic: NDArray[np.bool_]) -> bool:
+    kinds = [kind & np.isfinite(expected) for kind in (palindromic, ~palindromic)]
+    if min(kind.sum() for kind in kinds) < _FEWEST_PALINDROMES:
+        return False
+    (slope, error), (usual, usual_error) = (_slope(frequency[kind], expected[kind]) for kind in kinds)
+    return slope < usual / 2 and usual - slope > _STANDARD_ERRORS * float(np.hypot(error, usual_error))
+
+
+def _batch(calls: Calls, frequency: Floats, palindromic: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
+    """The smaller side, if the palindromes alone part the samples in two."""
     is_common = np.abs(frequency[: len(palindromic)] - 0.5) <= 0.5 - _LEAST_FREQUENCY
     suspects, others = (_spread(np.flatnonzero(is_common & kind)) for kind in (palindromic, ~palindromic))
     if len(suspects) < _FEWEST_PALINDROMES or len(others) < _FEWEST_OTHERS or calls.samples < 2:
-        return suspects[:0]
+        return None
     rows = np.union1d(suspects, others)
     chosen, p, is_suspect = calls.of_rows(rows), frequency[rows, None], palindromic[rows]
     coding = (np.arange(3, dtype=np.float32) - 2 * p) / np.sqrt(2 * p * (1 - p))
@@ -63,12 +81,24 @@ def flipped_rows(calls: Calls, frequency: Floats, alleles: NDArray[Any] | None, 
     following = np.abs(chosen.product(LOCI, coding, direction[:, None])[:, 0])
     is_unusual = following[is_tested & is_suspect] > np.quantile(following[is_tested & ~is_suspect], _USUAL)
     if is_unusual.sum() < max(_FEWEST_UNUSUAL, _LEAST_UNUSUAL * len(is_unusual)):
-        return suspects[:0]
+        return None
     side = direction > (direction.max() + direction.min()) / 2
-    batch = side if side.mean() <= 0.5 else ~side
-    log.warning(
-        "A/T and C/G SNPs alone part %d samples (%s) from the rest, as when a batch is on the other strand. "
-        "All %s of those SNPs are left out",
-        *(batch.sum(), some(names[batch]), f"{palindromic.sum():,}"),
-    )
+    return side if side.mean() <= 0.5 else ~side
+
+
+def flipped_rows(
+    calls: Calls, frequency: Floats, alleles: NDArray[Any] | None, names: NDArray[Any], expected: NDArray[Any] | None
+) -> Rows:
+    """Every A/T and C/G SNP if some or all samples have them flipped, and otherwise none.
+
+    `expected` has a frequency for each SNP, or NaN.
+    """
+    palindromic = np.zeros(0, bool) if alleles is None else is_palindromic(alleles)
+    if (batch := _batch(calls, frequency, palindromic)) is not None:
+        sign = f"part {batch.sum():,} samples ({some(names[batch])}) from the rest, as when a batch is"
+    elif expected is not None and palindromic.any() and _contradicts(frequency[: len(expected)], expected, palindromic):
+        sign = "contradict the model's frequencies, as when the input is"
+    else:
+        return np.empty(0, np.intp)
+    log.warning("A/T and C/G SNPs alone %s on the other strand. All %d of them are left out", sign, palindromic.sum())
     return np.flatnonzero(palindromic)

@@ -17,6 +17,8 @@ from popscale.variables import MISSING, PADDING
 READ_ERROR = 0.01
 # Files round probabilities and dosages to two or three decimals.
 ROUNDING = 0.02
+# A share below this power of ten is 0 in float32.
+_LEAST_LOG = -50
 
 _NO_NUMBER = "sample {{sample}} has a depth, likelihood or dosage in {name} that is no such number. Mend it"
 _MISFIT = (
@@ -33,7 +35,7 @@ def logs_of_depths(ref: NDArray[Any], alt: NDArray[Any], error: float = READ_ERR
 
 def normalised(logs: Floats) -> Floats:
     """From `[3, ...]` base-10 logarithms."""
-    scaled = np.exp((logs - logs.max(axis=0)) * np.float32(np.log(10)))
+    scaled = np.exp(np.maximum(logs - logs.max(axis=0), _LEAST_LOG) * np.float32(np.log(10)))
     return scaled / scaled.sum(axis=0)
 
 
