@@ -1,5 +1,6 @@
 """ANGSD's Beagle files: a marker, two alleles, and three likelihoods for each sample."""
 
+import io
 import re
 from typing import IO, Self
 
@@ -43,13 +44,13 @@ class Beagle(VcfText):
 
     def likelihoods(self, content: bytes, samples: int, names: Names) -> NDArray[np.float32]:
         """Of consecutive records, summing to 1. Those that sum to nothing are flat."""
-
-        def describe(record: bytes) -> tuple[int, int] | None:
-            start = None if BEAGLE_HEADER.match(record) else _START.match(record)
-            return (start.end(), len(record.rstrip())) if start else None
-
-        lines = Lines(self, content, names, describe)
-        values = np.empty((len(lines.spans), samples, 3), np.float32)
-        lines.check(parse_numbers(lines.text, lines.spans, values.reshape(len(values), -1)))
+        records, at = [], 0
+        for record in io.BytesIO(content):
+            if not BEAGLE_HEADER.match(record) and (start := _START.match(record)):
+                records.append((at, at + start.end(), at + len(record.rstrip())))
+            at += len(record)
+        offsets = np.array(records, np.int64)
+        lines, values = Lines(self, content, names, offsets[:, 0]), np.empty((len(records), samples, 3), np.float32)
+        lines.check(parse_numbers(lines.text, offsets[:, 1:].copy(), values.reshape(len(values), -1)))
         totals = values[..., :1] + values[..., 1:2] + values[..., 2:]
         return np.divide(values, totals, out=np.full_like(values, 1 / 3), where=(totals > 0) & (totals < np.inf))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import IO, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from popscale.errors import InputError
@@ -18,6 +19,7 @@ from popscale.kernels.vcf import (
     FINE,
     TOO_FEW,
     TOO_MANY,
+    find_records,
     fold_cells,
     parse_failures,
     parse_genotypes,
@@ -57,7 +59,7 @@ class VcfText:
 
     def site(self, record: bytes) -> Site | None:
         """None for a blank or header line, or a whole one that has no calls."""
-        if _is_no_record(record):
+        if record.startswith((b"#", b"\xef\xbb\xbf")) or record.isspace():
             return None
         cells = record.split(b"\t", 9)
         if len(cells) == 9 and record.endswith(b"\n"):
@@ -94,23 +96,11 @@ class VcfText:
 
 
 class Lines:
-    """Consecutive records for a kernel to parse. `describe` gives the span of a record's samples, and any details."""
+    """Consecutive records for a kernel to parse, which start at these offsets."""
 
-    def __init__(
-        self, form: VcfText, content: bytes, names: Names, describe: Callable[[bytes], tuple[int, ...] | None]
-    ) -> None:
-        self._form, self._content, self._names = form, content, names
-        rows = list(self._described(describe))
-        self._starts, first, last, *self.details = np.array(rows, np.int64).T.copy()
-        self.spans = np.column_stack([first, last]) + self._starts[:, None]
+    def __init__(self, form: VcfText, content: bytes, names: Names, starts: NDArray[np.int64]) -> None:
+        self._form, self._content, self._names, self._starts = form, content, names, starts
         self.text = np.frombuffer(content, np.uint8)
-
-    def _described(self, describe: Callable[[bytes], tuple[int, ...] | None]) -> Iterator[tuple[int, ...]]:
-        at = 0
-        for record in io.BytesIO(self._content):
-            if not _is_no_record(record) and (description := describe(record)):
-                yield at, *description
-            at += len(record)
 
     def error(self, row: int, sample: int, problem: str) -> InputError:
         site = self._form.site(io.BytesIO(self._content[self._starts[row] :]).readline())
@@ -127,25 +117,19 @@ class TextFields(Lines):
     """`io.fields.Fields` of VCF text."""
 
     def __init__(self, form: VcfText, content: bytes, samples: int, names: Names) -> None:
-        formats: dict[bytes, int] = {}
-
-        def describe(record: bytes) -> tuple[int, ...] | None:
-            if len(cells := record.split(b"\t", 9)) < 10:
-                return None
-            first = len(record) - len(cells[9])
-            alleles = 1 if cells[4] == b"." else cells[4].count(b",") + 2
-            return first, first + len(cells[9].rstrip()), formats.setdefault(cells[8], len(formats)), alleles
-
-        super().__init__(form, content, names, describe)
-        self._formats = [each.decode(errors="replace").split(":") for each in formats]
-        self._format_of_row, self.alleles = self.details
+        records = find_records(np.frombuffer(content, np.uint8))
+        super().__init__(form, content, names, records[:, 0])
+        spans, self.alleles = records[:, 2:4].copy(), records[:, 4].copy()
+        formats = [content[start : stop - 1] for start, stop in records[:, 1:3].tolist()]
+        self._format_of_row, distinct = pd.factorize(np.array(formats, object))
+        self._formats = [each.decode(errors="replace").split(":") for each in distinct]
         shape = len(self.alleles), samples
         self._cells = np.empty((shape[0], samples + 1), np.int64)
         self._calls, self.phased = np.empty((*shape, 2), np.int8), np.empty(shape, bool)
         places = np.where(self.has("GT"), self._places("GT"), self._places("LGT"))
         is_alone = np.array([each == ["GT"] for each in self._formats])[self._format_of_row]
         outputs = self._cells, self._calls.reshape(shape[0], -1), self.phased
-        self._outcome = parse_genotypes(self.text, self.spans, places, is_alone, self.alleles, *outputs)
+        self._outcome = parse_genotypes(self.text, spans, places, is_alone, self.alleles, *outputs)
         if self._outcome[0] in (TOO_FEW, TOO_MANY):
             self.check(self._outcome)
 
@@ -180,7 +164,3 @@ class TextFields(Lines):
         failed = np.empty(self.phased.shape, bool)
         parse_failures(self.text, self._cells, self._places("FT"), failed)
         return failed
-
-
-def _is_no_record(line: bytes) -> bool:
-    return line.startswith((b"#", b"\xef\xbb\xbf")) or line.isspace()

@@ -18,6 +18,7 @@ Fold = tuple[float, float, float, int]
 EMPTY: Fold = np.nan, np.nan, np.nan, 0
 
 _TAB, _DOT, _SLASH, _BAR, _COLON, _ZERO, _COMMA, _MINUS, _PLUS, _SPACE, _E = b"\t./|:0,-+ e"
+_NEWLINE, _RETURN, _HASH = b"\n\r#"
 _TENS = 10.0 ** np.arange(-60, 61)
 # The row of a fold that each value goes to. The genotype 0/k is number k(k + 1)/2, for up to 128 alleles.
 _FOLD_ROWS = np.full(128 * 129 // 2 + 1, 2, np.uint8)
@@ -76,6 +77,45 @@ def parse_call(text: Pointer, at: int, end: int, alleles: int) -> tuple[int, int
         phased, at = text[at] == _BAR, at + 1
     is_whole = at >= end or text[at] == _COLON or text[at] == 0
     return (FINE if is_whole else MALFORMED), first, second, phased
+
+
+@device
+def _next(text: Pointer, at: int, end: int, byte: int) -> int:
+    """Where the byte next stands, or `end`."""
+    for window in range(at, end, WINDOW):
+        found = matches(text, window, byte)
+        if found:
+            return min(window + first_of(found), end)
+    return end
+
+
+@device
+def _stripped(text: Pointer, start: int, end: int) -> int:
+    while end > start and (text[end - 1] == _SPACE or _TAB <= text[end - 1] <= _RETURN):
+        end -= 1
+    return end
+
+
+@kernel
+def find_records(content: Bytes) -> Offsets:
+    """For each line that has calls: its start, those of FORMAT and of its first sample, its end, and its alleles."""
+    text, size = pointer(content), len(content) - WINDOW
+    records, start = [], 0
+    while start < size:
+        end = _next(text, start, size, _NEWLINE)
+        at, alleles, format_start = start, 0, 0
+        for column in range(9):
+            stop = _next(text, at, end, _TAB)
+            if column == 4:
+                alleles = 1 if stop == at + 1 and text[at] == _DOT else 2
+                for each in range(at, stop):
+                    alleles += text[each] == _COMMA
+            format_start, at = at, stop + 1
+        is_header = text[start] == _HASH or (text[start], text[start + 1], text[start + 2]) == (0xEF, 0xBB, 0xBF)
+        if at <= end and not is_header and _stripped(text, start, end) > start:
+            records.append((start, format_start, at, _stripped(text, at, end), alleles))
+        start = end + 1
+    return np.array(records, np.int64)
 
 
 @device
