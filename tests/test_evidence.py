@@ -333,3 +333,13 @@ def test_quality_control_finds_relatives_among_few_reads_and_no_others(depth):
     found = popscale.qc(popscale.simulate_reads(plain.dataset(calls), depth=depth), pca=False)
     assert found.pair_sample.values.tolist() == [[0, 1], [30, 31]]
     assert 0.4 < found.pair_kinship[0] < 0.55 and found.pair_kinship[1] < 0.3
+
+
+def test_poor_imputation_makes_no_relatives_and_fails_no_test():
+    rng = np.random.default_rng(0)
+    calls = np.int8(rng.random((3000, 150, 2)) < rng.uniform(0.2, 0.8, (3000, 1, 1)))
+    calls[:, 1] = calls[:, 0]
+    dosages = imputed(calls.sum(axis=2), 0.35, rng) @ np.arange(3)
+    dosages[::3] = np.nan
+    found = popscale.qc(plain.dataset(calls, call_dosage=dosages), pca=False)
+    assert found.pair_sample.values.tolist() == [[0, 1]] and not found.variant_qc_step.any()

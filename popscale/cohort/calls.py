@@ -29,6 +29,7 @@ from popscale.kernels.langevin import simplex_errors
 from popscale.kernels.likelihood import Doubles, Floats, call_product, derivatives, from_tiles, gradients
 from popscale.kernels.linkage import Indices, add_lines
 from popscale.kernels.newton import VALUE, newton_step
+from popscale.kernels.uncertain import dosage_variances
 
 LOCI, SAMPLES = ROWS, COLUMNS
 
@@ -129,6 +130,11 @@ def _filtered_term(filters: Sequence[Filter], term: Term, block: Block, own: Flo
 
 def _locus_counts(block: Block, own: Floats, other: Floats) -> Sums:
     return (np.sum([count_genotypes(hard_calls(words))[: len(own)] for words in block.layers.values()], axis=0),)
+
+
+def _dosage_variances(block: Block, own: Floats, other: Floats) -> Sums:
+    uncertain = [dosage_variances(words)[: len(own)] for words in block.layers.values() if words.dtype == np.uint32]
+    return (sum(uncertain, np.zeros(len(own))),)
 
 
 def _tallies(block: Block, own: Floats, other: Floats) -> Sums:
@@ -317,6 +323,10 @@ class Calls(Passes):
     def allele_counts(self) -> Doubles:
         """Each locus's called alleles, and how many of them are ALT."""
         return self._by_locus(_allele_counts)
+
+    def dosage_variances(self) -> Doubles:
+        """How much of each locus's variance, summed over the samples, imputation has left unknown at the least."""
+        return self._by_locus(_dosage_variances)
 
     def single_trials(self) -> NDArray[np.int64]:
         """How many of each locus's calls have one allele."""

@@ -29,6 +29,8 @@ from popscale.variables import FEMALE, MALE, MISSING, UNKNOWN_SEX
 log = logging.getLogger(__name__)
 
 _FREQUENCY_ROUNDS, _RAREST = 8, 1e-4
+# At this share of the variance, an r-squared near 0.9, the kinship of strangers is still 0.
+_MOST_UNKNOWN = 0.1
 #: Why a variant on a fitted contig may be left out.
 REPEATED, FLIPPED = "repeated", "strand"
 
@@ -71,6 +73,15 @@ class Cohort:
         trials = self.trials.astype(np.float64)
         alts = np.rint(self.frequency * trials)
         return np.minimum(alts, trials - alts) / np.maximum(trials, 1)
+
+    def well_called(self) -> NDArray[np.bool_]:
+        """The rows that are not poorly imputed. Such calls are pulled to the mean, so they look too often
+        heterozygous, and make strangers look related.
+        """
+        if not self.calls.uncertain:
+            return np.ones(self.calls.loci, bool)
+        variances = self.trials * self.frequency * (1 - self.frequency)
+        return self.calls.dosage_variances() <= _MOST_UNKNOWN * variances
 
     def marks(self, rows: NDArray[np.integer]) -> dict[str, NDArray[np.bool_]]:
         """Some rows, in the form of `used`."""

@@ -101,7 +101,9 @@ def refuse_implausible(ds: xr.Dataset, census: Census, has_calls: bool, is_unifo
         raise InputError(f"{source}: every call is missing. Give genotypes, which in a VCF means the GT field.")
     names = ds.sample_id.values
     # PLINK may list the one allele that it saw as ALT.
-    knows_refs = "variant_allele" not in ds or pd.Series(ds.variant_allele.values[:, 0], dtype=object).isin(UNSEEN).mean() < 0.5
+    knows_refs = (
+        "variant_allele" not in ds or pd.Series(ds.variant_allele.values[:, 0], dtype=object).isin(UNSEEN).mean() < 0.5
+    )
     may_lack_calls = len(names) == 1 or (census.calls < census.snps).any() or not is_uniform
     if knows_refs and may_lack_calls and not ds.attrs.get("absent_as_ref"):
         _refuse_variants_alone(census, names, source)

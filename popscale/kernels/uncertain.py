@@ -215,3 +215,15 @@ def count_heterozygous_shares(words: Packed, chosen: NDArray[np.bool_]) -> NDArr
                 both = 3 * FLAT - ref - alt
                 counts[sample, round((SHARE_BINS - 1) * both / (both + (ref + alt) / 2))] += 1
     return counts
+
+
+@kernel
+def dosage_variances(words: NDArray[Any]) -> NDArray[np.float64]:
+    """For each locus, the sum of the least variances that genotypes with its dosages can have."""
+    sums = np.zeros((len(words), TILE))
+    for locus_tile in range(len(words)):
+        for line in words[locus_tile].reshape(-1, TILE):
+            for row in range(TILE):
+                fraction = (line[row] & _PER_ALLELE - 1) / _PER_ALLELE
+                sums[locus_tile, row] += fraction * (1 - fraction) * (line[row] >> 16 == _IS_DOSAGE)
+    return sums.ravel()

@@ -69,6 +69,7 @@ class Sieve:
         )
         self.is_snp = np.arange(self.cohort.calls.loci) < self.cohort.snps
         self.relatives = Relatives(np.empty((0, 2), int), np.empty(0, np.float32))
+        self._well_called = self.cohort.well_called()
         self._sample_calls = np.zeros(self.cohort.calls.samples, np.int64)
 
     def _drop(self, step: str, rows: NDArray[Any]) -> None:
@@ -120,7 +121,7 @@ class Sieve:
 
     def _add_shallow_relatives(self, samples: Indices) -> None:
         """By all common SNPs, since among few reads a missing call is no sign of a bad one."""
-        if len(rows := common_snps(self.cohort, _KINSHIP_SNPS)):
+        if len(rows := common_snps(self.cohort, _KINSHIP_SNPS, self._well_called)):
             shallow = shallow_relatives(self.cohort, samples, rows)
             pairs, firsts = np.unique(np.vstack([shallow.pairs, self.relatives.pairs]), axis=0, return_index=True)
             self.relatives = Relatives(pairs, np.append(shallow.kinship, self.relatives.kinship)[firsts])
@@ -137,7 +138,7 @@ class Sieve:
                     f"Comparing {len(samples):,} samples in pairs is past the limit of {_MOST_COMPARED:,}. "
                     "Give a KING table with --kinship, or --no-relatives."
                 )
-            self.relatives = relatives(self.cohort, samples, self.row_steps == 0)
+            self.relatives = relatives(self.cohort, samples, (self.row_steps == 0) & self._well_called)
             if "call_likelihood" in self.ds:
                 self._add_shallow_relatives(samples)
         if len(self.relatives.pairs):
@@ -150,7 +151,7 @@ class Sieve:
         self._drop("invariant", ~self.is_snp & (minor == 0))
         # The test is of diploid calls, which a locus with any haploid ones does not separate.
         diploid = 2 * self._counts.sum(axis=1) == self.cohort.trials
-        rows = np.flatnonzero((self.row_steps == 0) & self.is_snp & diploid)
+        rows = np.flatnonzero((self.row_steps == 0) & self.is_snp & diploid & self._well_called)
         p_values = hardy_weinberg(self._counts[rows], self.options.hwe_test == "excess")
         self._drop("Hardy-Weinberg", rows[p_values < self.options.hwe])
 
