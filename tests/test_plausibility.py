@@ -117,6 +117,9 @@ def test_one_persons_flipped_palindromes_are_told_by_a_models_frequencies(calls)
         ds = cohort_of(calls[:, :1] ^ flipped[:, None, None], alleles="AGCTACGTAT")
         found = loaded(lambda *given: load_cohort(*given, {"variant": np.ones(SITES, bool)}, expected), ds)
         np.testing.assert_array_equal(found.used["variant"], ~flipped)
+    ds.variant_allele.values[~calls[:, 0].any(axis=1), 1] = "<NON_REF>"
+    found = loaded(lambda *given: load_cohort(*given, {"variant": np.ones(SITES, bool)}, expected), ds)
+    assert found.used["variant"].all()
 
 
 def one_person(path, calls, blocks):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from popscale.cohort.calls import LOCI, SAMPLES, Calls
 from popscale.errors import some
-from popscale.io.sites import is_palindromic
+from popscale.io.sites import UNSEEN, is_palindromic
 from popscale.kernels.likelihood import Floats
 
 log = logging.getLogger(__name__)
@@ -57,8 +57,10 @@ def _slope(seen: Floats, expected: Floats) -> tuple[float, float]:
     return slope, float(np.linalg.norm(x * (y - slope * x))) / spread
 
 
-def _contradicts(frequency: Floats, expected: Floats, palindromic: NDArray[np.bool_]) -> bool:
-    kinds = [kind & np.isfinite(expected) for kind in (palindromic, ~palindromic)]
+def _contradicts(frequency: Floats, expected: Floats, alleles: NDArray[Any], palindromic: NDArray[np.bool_]) -> bool:
+    # A gVCF names a second allele only where it was seen, so the other sites cannot stand for the usual ones.
+    is_known = np.isfinite(expected) & ~np.isin(alleles[:, :2].astype(object), UNSEEN).any(axis=1)
+    kinds = [kind & is_known for kind in (palindromic, ~palindromic)]
     if min(kind.sum() for kind in kinds) < _FEWEST_PALINDROMES:
         return False
     (slope, error), (usual, usual_error) = (_slope(frequency[kind], expected[kind]) for kind in kinds)
@@ -93,10 +95,12 @@ def flipped_rows(
 
     `expected` has a frequency for each SNP, or NaN.
     """
-    palindromic = np.zeros(0, bool) if alleles is None else is_palindromic(alleles)
+    if alleles is None:
+        return np.empty(0, np.intp)
+    palindromic = is_palindromic(alleles)
     if (batch := _batch(calls, frequency, palindromic)) is not None:
         sign = f"part {batch.sum():,} samples ({some(names[batch])}) from the rest, as when a batch is"
-    elif expected is not None and palindromic.any() and _contradicts(frequency[: len(expected)], expected, palindromic):
+    elif expected is not None and _contradicts(frequency[: len(expected)], expected, alleles, palindromic):
         sign = "contradict the model's frequencies, as when the input is"
     else:
         return np.empty(0, np.intp)
