@@ -17,7 +17,7 @@ from popscale.version import __version__ as __version__
 if TYPE_CHECKING:
     from popscale.admixture.fit import fit as fit
     from popscale.admixture.posterior import posterior as posterior
-    from popscale.admixture.projection import project as project
+    from popscale.admixture.project import project as project
     from popscale.io.convert import convert as convert
     from popscale.io.convert import write as write
     from popscale.io.models import open_result as open_result
@@ -49,7 +49,7 @@ _HOMES = {
     "painting_plot": "report.chromosomes",
     "phase": "local.phase",
     "posterior": "admixture.posterior",
-    "project": "admixture.projection",
+    "project": "admixture.project",
     "qc": "quality.control",
     "QcOptions": "qc_options",
     "read": "io.read",

@@ -3,9 +3,11 @@
 LARGEST_K = 64
 FOLDS = 5
 MAX_ITERATIONS = 1000
+#: What `fit` can give: the posterior mean, or the maximum likelihood.
+ESTIMATES = MEAN, ML = "mean", "ml"
 
 CHAINS, MOST_CHAINS = 4, 32
-BURN_IN, MAX_SWEEPS = 150, 20_000
+BURN_IN, MAX_SWEEPS = 30, 20_000
 #: Chains have converged when R-hat is under this for 99% of Q and for every concentration.
 RHAT_LIMIT = 1.05
 

@@ -12,11 +12,16 @@ import psutil
 from scipy.optimize import linear_sum_assignment
 from typer.testing import CliRunner
 
+import popscale
 from popscale import variables
 from popscale.cli import application
 
 REPOSITORY = Path(__file__).parents[1]
 COMMAND = (sys.executable, "-m", "popscale")
+
+
+def fit_ml(ds, **options):
+    return popscale.fit(ds, estimate="ml", **options)
 
 
 def allele_counts(calls):

@@ -34,12 +34,12 @@ def test_the_error_is_the_deviance_from_fits_without_each_fold(cohort):
     ref, alt = plain.allele_counts(calls)
     trials, total = ref + alt, 0
     for hidden in folds_of(ref.shape, 3):
-        seen = popscale.fit(plain.dataset(np.where(hidden[..., None], -1, calls), ["a"] * 1500), k=2)
+        seen = plain.fit_ml(plain.dataset(np.where(hidden[..., None], -1, calls), ["a"] * 1500), k=2)
         h = seen.variant_ancestry_frequency.values @ seen.sample_ancestry.values.T
         for count, chance in ((alt, h), (ref, 1 - h)):
             scored = hidden & (count > 0)
             total += (count[scored] * np.log(count[scored] / (trials * chance)[scored])).sum()
-    result = popscale.fit(plain.dataset(calls, ["a"] * 1500), k=2, cv=3)
+    result = plain.fit_ml(plain.dataset(calls, ["a"] * 1500), k=2, cv=3)
     assert float(result.cv_error) == pytest.approx(total / (trials > 0).sum(), abs=2e-4)
     assert float(result.bic) == pytest.approx(-2 * float(result.log_likelihood) + (203 + 2 * 1500) * np.log(203))
 

@@ -277,8 +277,10 @@ def imputed(counts, r2, rng):
     return posterior / posterior.sum(axis=2, keepdims=True)
 
 
-def error_in_q(ds, truth):
-    return np.sqrt(np.mean((plain.aligned(popscale.fit(ds, k=3).sample_ancestry.values, truth) - truth) ** 2))
+def error_in_q(ds, truth, **options):
+    return np.sqrt(
+        np.mean((plain.aligned(popscale.fit(ds, k=3, **options).sample_ancestry.values, truth) - truth) ** 2)
+    )
 
 
 def test_dosages_beat_their_hard_calls(cohort, tmp_path):
@@ -286,7 +288,9 @@ def test_dosages_beat_their_hard_calls(cohort, tmp_path):
     posterior = imputed(counts, 0.7, np.random.default_rng(0))
     dosages, names = posterior @ np.arange(3), np.array(["0/0:", "0/1:", "1/1:"])[posterior.argmax(axis=2)]
     path = write_cells(tmp_path / "in.vcf", "GT:DS", np.strings.add(names, np.strings.mod("%.2f", dosages)).tolist())
-    assert error_in_q(popscale.read(path), truth) < 0.97 * error_in_q(popscale.read(path, evidence="calls"), truth)
+    soft, hard = popscale.read(path), popscale.read(path, evidence="calls")
+    assert error_in_q(soft, truth, estimate="ml") < 0.97 * error_in_q(hard, truth, estimate="ml")
+    assert error_in_q(soft, truth) < error_in_q(hard, truth)
 
 
 @pytest.fixture(scope="module")

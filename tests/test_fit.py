@@ -33,7 +33,7 @@ def em_step(calls, q, f):
 @pytest.mark.parametrize("dropped", [[], ["cnvs"], ["variants"]])
 def test_the_fit_is_an_optimum_of_the_joint_likelihood(cohort, dropped):
     ds = cohort.drop_dims(dropped)
-    result = popscale.fit(ds, k=3)
+    result = plain.fit_ml(ds, k=3)
     parts = [(ds.call_genotype.values, result.variant_ancestry_frequency)] if "variants" in ds.dims else []
     if "cnvs" in ds.dims:
         parts.append(
@@ -58,24 +58,24 @@ def test_any_small_cohort_gives_a_valid_fit(seed, loci, samples, k, ploidy):
     rng = np.random.default_rng(seed)
     calls = rng.choice(np.int8([-1, 0, 1, 2]), (loci, samples, ploidy), p=rng.dirichlet(np.full(4, 0.5)))
     calls[0, :, 0] = 0
-    result = popscale.fit(plain.dataset(calls), k=min(k, samples), runs=1, max_iterations=60)
+    result = plain.fit_ml(plain.dataset(calls), k=min(k, samples), runs=1, max_iterations=60)
     q, f = result.sample_ancestry.values, result.variant_ancestry_frequency.values
     np.testing.assert_allclose(q.sum(axis=1), 1)
     assert q.min() > 0
     np.testing.assert_array_equal(np.isnan(f[:, 0]), (calls < 0).all(axis=(1, 2)))
     assert plain.log_likelihood(calls, q, f) == pytest.approx(float(result.log_likelihood), abs=0.01)
-    assert float(result.log_likelihood) >= float(popscale.fit(plain.dataset(calls), k=1).log_likelihood) - 0.05
+    assert float(result.log_likelihood) >= float(plain.fit_ml(plain.dataset(calls), k=1).log_likelihood) - 0.05
 
 
 def test_k_of_1_gives_the_allele_frequencies(cohort):
     ref, alt = (count.sum(axis=1) for count in plain.allele_counts(cohort.call_genotype.values))
-    found = popscale.fit(cohort, k=1).variant_ancestry_frequency[:, 0]
+    found = plain.fit_ml(cohort, k=1).variant_ancestry_frequency[:, 0]
     np.testing.assert_allclose(found, alt / (ref + alt), atol=2e-5)
 
 
 def test_k_of_64_fits_better_than_the_truth(cohort):
     ds = cohort.drop_dims("cnvs").isel(variants=slice(500))
-    result = popscale.fit(ds, k=64, runs=1, max_iterations=8)
+    result = plain.fit_ml(ds, k=64, runs=1, max_iterations=8)
     calls = ds.call_genotype.values
     found = plain.log_likelihood(calls, result.sample_ancestry.values, result.variant_ancestry_frequency.values)
     assert found > plain.log_likelihood(
@@ -88,7 +88,7 @@ def test_empty_samples_and_uninformative_snps_change_nothing_else(cohort):
     calls = cohort.call_genotype.values
     padded = np.pad(calls, ((0, 3), (0, 1), (0, 0)), constant_values=-1)
     padded[-1, :-1], padded[-2, :-1] = 0, 1
-    result, expected = (popscale.fit(plain.dataset(each), k=3) for each in (padded, calls))
+    result, expected = (plain.fit_ml(plain.dataset(each), k=3) for each in (padded, calls))
     assert np.isnan(result.sample_ancestry[-1]).all()
     assert np.isnan(result.variant_ancestry_frequency[-3]).all()
     np.testing.assert_allclose(result.variant_ancestry_frequency[-2:], [[1] * 3, [0] * 3], atol=2e-5)
@@ -125,7 +125,7 @@ def test_changed_calls_or_options_never_resume(cohort, tmp_path, caplog, monkeyp
 
 
 def test_runs_are_kept_and_counted(cohort):
-    result = popscale.fit(cohort, k=3, runs=4)
+    result = plain.fit_ml(cohort, k=3, runs=4)
     assert result.run_reached_best.values.tolist() == [True] * 4
     assert len(set(result.run_trace[:, 0].values)) > 1
     assert np.abs(result.run_sample_ancestry - result.sample_ancestry).max() < 0.01
@@ -188,7 +188,7 @@ def with_contig(cohort, name, males_homozygous):
     ],
 )
 def test_which_contigs_are_fitted(cohort, name, males_homozygous, options, used):
-    result = popscale.fit(with_contig(cohort, name, males_homozygous), k=1, **options)
+    result = plain.fit_ml(with_contig(cohort, name, males_homozygous), k=1, **options)
     assert result.variant_used.values.tolist() == [True] * 2700 + [used] * 300
     assert result.attrs["left_out_contigs"] == ({} if used else {name: 300})
 
@@ -227,12 +227,12 @@ def test_roman_ten_is_an_autosome(cohort):
 @pytest.mark.parametrize("name", ["X", "23"])
 def test_a_male_x_call_is_one_trial_however_it_is_written(cohort, name):
     homozygous = with_contig(cohort, name, males_homozygous=True)
-    expected = popscale.fit(homozygous, k=3, include=name)
+    expected = plain.fit_ml(homozygous, k=3, include=name)
     for second in (-2, -1):
         ds = homozygous.drop_vars("sample_sex").copy(deep=True)
         ds.call_genotype[-300:, ::2, 1] = second
-        np.testing.assert_array_equal(popscale.fit(ds, k=3, include=name).sample_ancestry, expected.sample_ancestry)
-        assert popscale.fit(ds, k=1).attrs["left_out_contigs"] == {name: 300}
+        np.testing.assert_array_equal(plain.fit_ml(ds, k=3, include=name).sample_ancestry, expected.sample_ancestry)
+        assert plain.fit_ml(ds, k=1).attrs["left_out_contigs"] == {name: 300}
     q, f = expected.sample_ancestry.values, expected.variant_ancestry_frequency.values
     assert plain.log_likelihood(ds.call_genotype.values, q, f) == pytest.approx(
         float(expected.log_likelihood), abs=0.05
@@ -244,8 +244,8 @@ def test_one_copy_is_normal_on_a_male_x(cohort):
     ds = cohort.drop_dims("variants").isel(cnvs=[0, 1]).assign(sample_sex=("samples", sexes))
     ds["cnv_contig"] = "cnvs", np.array(["2L", "X"], object)
     ds["cnv_copy_number"] = ("cnvs", "samples"), np.tile(np.where(sexes == FEMALE, 2, 1), (2, 1))
-    assert popscale.fit(ds, k=1).cnv_used.values.tolist() == [True, False]
-    found = popscale.fit(ds, k=1, include="X").cnv_ancestry_frequency[:, 0]
+    assert plain.fit_ml(ds, k=1).cnv_used.values.tolist() == [True, False]
+    found = plain.fit_ml(ds, k=1, include="X").cnv_ancestry_frequency[:, 0]
     np.testing.assert_allclose(found, [(sexes != FEMALE).mean(), 0], atol=1e-4)
 
 

@@ -30,7 +30,8 @@ def rewritten(ds, swapped, flipped):
     return ds.assign(call_genotype=(ds.call_genotype.dims, calls), variant_allele=(ds.variant_allele.dims, alleles))
 
 
-def test_a_models_own_samples_come_back_in_any_order_of_variants(ds, model):
+def test_a_maximums_own_samples_come_back_in_any_order_of_variants(ds):
+    model = popscale.fit(ds, k=3, estimate="ml")
     for each in (ds, ds.isel(variants=np.random.default_rng(0).permutation(3000))):
         result = popscale.project(each, model=model)
         np.testing.assert_allclose(result.sample_ancestry, model.sample_ancestry, atol=0.001)
@@ -62,7 +63,7 @@ def test_another_genome_build_is_refused_by_name(ds, model):
 
 
 def test_the_command_takes_a_folder_or_a_p_file(fileset, tmp_path):
-    succeeds("fit", fileset, "-k", "2-3", "-o", tmp_path / "fit")
+    succeeds("fit", fileset, "-k", "2-3", "--estimate", "ml", "-o", tmp_path / "fit")
     succeeds("project", fileset, "--model", tmp_path / "fit", "-k", 2, "-o", tmp_path / "new")
     succeeds(
         "project",

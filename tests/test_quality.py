@@ -130,10 +130,11 @@ def family():
     return people.assign(sample_id=("samples", np.array([f"s{number}" for number in range(45)], object)))
 
 
-def test_a_fit_says_when_an_ancestry_is_a_family(family, caplog):
-    assert popscale.fit(family, k=2).ancestry_is_family.sum() == 1
-    assert "is a family (s40, s41" in caplog.text
-    assert not popscale.fit(family.isel(samples=slice(40)), k=2).ancestry_is_family.any()
+def test_the_maximum_likelihood_says_when_an_ancestry_is_a_family(family, caplog):
+    result = plain.fit_ml(family, k=2)
+    assert result.ancestry_is_family.sum() == 1 and not result.sample_projected.any()
+    assert "close relatives (s41, s42" in caplog.text
+    assert not plain.fit_ml(family.isel(samples=slice(40)), k=2).ancestry_is_family.any()
 
 
 def test_relatives_are_projected_and_move_nobody(family, tmp_path):

@@ -17,7 +17,7 @@ def hapmap(data):
 @pytest.fixture(scope="module")
 def written(hapmap, tmp_path_factory):
     folder = tmp_path_factory.mktemp("hapmap")
-    popscale.save(popscale.fit(hapmap, k="2-5", autosomes="all"), folder)
+    popscale.save(plain.fit_ml(hapmap, k="2-5", autosomes="all"), folder)
     return folder
 
 
@@ -36,7 +36,7 @@ def test_q_and_p_are_admixtures_at_k_3(data, hapmap, written):
         assert np.abs(plain.aligned(q, expected) - expected).max() < tolerance
     pairs = combinations(np.loadtxt(theirs / "hapmap3.3.P").T, 2)
     hudson = [((a - b) ** 2).sum() / (a * (1 - b) + b * (1 - a)).sum() for a, b in pairs]
-    fst = popscale.fit(hapmap, k=3, autosomes="all").ancestry_fst.values
+    fst = plain.fit_ml(hapmap, k=3, autosomes="all").ancestry_fst.values
     np.testing.assert_allclose(np.sort(fst[np.triu_indices(3, 1)]), np.sort(hudson), atol=1e-3)
 
 
@@ -46,7 +46,7 @@ def admixtures_error(data, k):
 
 
 def test_cross_validation_chooses_3_with_admixtures_errors_where_the_optima_agree(data, hapmap):
-    tree = popscale.fit(hapmap, k="1-5", cv=True, autosomes="all")
+    tree = plain.fit_ml(hapmap, k="1-5", cv=True, autosomes="all")
     assert tree.attrs["recommended_k"] == 3
     for k in (1, 2, 3):
         assert float(tree[f"k/{k}"].cv_error) == admixtures_error(data, k)
@@ -56,7 +56,7 @@ def test_cross_validation_chooses_3_with_admixtures_errors_where_the_optima_agre
 def test_from_admixtures_lower_optima_the_errors_are_its_too(data, hapmap, monkeypatch, k):
     q, p = (np.loadtxt(data / f"admixture-hapmap3/admixture-1.3.0/hapmap3.{k}.{end}", np.float32) for end in "QP")
     monkeypatch.setattr("popscale.admixture.start.Starts.point", lambda self, run: (q, 1 - p))
-    assert float(popscale.fit(hapmap, k=k, cv=True, runs=1, autosomes="all").cv_error) == admixtures_error(data, k)
+    assert float(plain.fit_ml(hapmap, k=k, cv=True, runs=1, autosomes="all").cv_error) == admixtures_error(data, k)
 
 
 def test_snps_and_cnvs_together_separate_the_populations(data, hapmap):

@@ -59,7 +59,7 @@ def test_the_files_agree_with_the_result(result, cohort, tmp_path):
 @pytest.mark.parametrize("dropped", ["cnvs", "variants"])
 def test_an_unmerged_result_of_one_kind_of_locus_is_saved(cohort, tmp_path, dropped):
     popscale.save(popscale.fit(cohort.drop_dims(dropped), k=1, merge=False), tmp_path, prefix="a")
-    assert {path.suffix for path in tmp_path.glob("a.1.*")} == {".Q", ".P" if dropped == "cnvs" else ".C"}
+    assert {path.suffix for path in tmp_path.glob("a.1.*")} == {".Q", ".Q_se", ".P" if dropped == "cnvs" else ".C"}
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
-"""Whether a fit suits its data: correlated residuals, and ancestries that are only families."""
+"""Whether a fit suits its data, by the correlations of its residuals."""
 
-import logging
 from functools import partial
 
 import numpy as np
@@ -10,32 +9,15 @@ from numpy.typing import NDArray
 
 from popscale import variables
 from popscale.cohort.calls import Lines, dosages, tiles_of
-from popscale.cohort.kinship import common_snps, relatives
+from popscale.cohort.inbreeding import common_snps
 from popscale.cohort.load import Cohort
-from popscale.errors import some
 from popscale.kernels.likelihood import Doubles, Floats
 from popscale.kernels.linkage import Indices
 
-log = logging.getLogger(__name__)
-
 _CHECKED_SAMPLES, _CHECKED_SNPS, _SNPS_PER_TASK = 200, 8192, 1024
-# An ancestry's members have this share of it. It is a family if they are few, and most have a relative among them.
-_MEMBER, _LARGEST_FAMILY = 0.7, 40
-
-
-def families(ds: xr.Dataset, cohort: Cohort, q: Doubles, names: NDArray[np.object_]) -> NDArray[np.bool_]:
-    found = np.zeros(q.shape[1], bool)
-    for ancestry, shares in enumerate(q.T):
-        if 2 <= len(members := np.flatnonzero(shares > _MEMBER)) <= min(_LARGEST_FAMILY, cohort.called.sum() - 1):
-            related = np.unique(relatives(cohort, members).pairs)
-            found[ancestry] = len(related) > len(members) / 2
-            if found[ancestry]:
-                log.warning(
-                    "K=%d: %s is a family (%s), not a population, and distorts everyone else's proportions. "
-                    "Give --qc, which fits without close relatives and then projects them",
-                    *(q.shape[1], names[ancestry], some(ds.sample_id.values[related], 6)),
-                )
-    return found
+# A group is poorly fitted if its typical pair's residuals correlate by more than this. It has at least so many
+# members, and is sought along so many eigenvectors.
+_POOR_FIT, _FEWEST_IN_GROUP, _SOUGHT_GROUPS = 0.02, 3, 3
 
 
 def _spread_over_groups(ds: xr.Dataset, called: NDArray[np.bool_]) -> Indices:
@@ -48,6 +30,26 @@ def _spread_over_groups(ds: xr.Dataset, called: NDArray[np.bool_]) -> Indices:
 def _residual_products(samples: Indices, q: Floats, f: Floats, lines: NDArray[np.uint64]) -> Floats:
     residuals = np.nan_to_num(dosages(samples, lines) - 2 * f @ q.T, copy=False)
     return residuals.T @ residuals
+
+
+def worst_group(correlations: Floats) -> tuple[Indices, float]:
+    """The checked samples whose residuals agree the most beyond chance, if any do, and their median correlation."""
+    count = len(correlations)
+    worst, best_excess = (np.empty(0, int), 0.0), 0.0
+    if count <= _FEWEST_IN_GROUP:
+        return worst
+    values, vectors = np.linalg.eigh(correlations)
+    # Noise alone spreads the eigenvalues evenly about 0, and no further than 2.5 times their quartile.
+    chance = 2.5 * np.median(np.abs(values))
+    for vector in np.hstack([vectors[:, -_SOUGHT_GROUPS:], -vectors[:, -_SOUGHT_GROUPS:]]).T:
+        order = np.argsort(-vector, kind="stable")
+        strengths = 2 * np.tril(correlations[np.ix_(order, order)]).sum(axis=1).cumsum() / np.arange(1, count + 1)
+        size = _FEWEST_IN_GROUP + int(strengths[_FEWEST_IN_GROUP - 1 :].argmax())
+        members = order[:size]
+        typical = float(np.median(correlations[np.ix_(members, members)][np.triu_indices(size, 1)]))
+        if typical > _POOR_FIT and typical * (size - 1) - chance > best_excess:
+            worst, best_excess = (members, typical), typical * (size - 1) - chance
+    return worst
 
 
 def residuals(ds: xr.Dataset, cohort: Cohort, q: Doubles, f: Floats) -> xr.Dataset:
@@ -71,6 +73,7 @@ def residuals(ds: xr.Dataset, cohort: Cohort, q: Doubles, f: Floats) -> xr.Datas
         + solved @ (everyone.T * variances[cohort.called] @ everyone) @ solved.T
     )
     seen, expected = (each / np.sqrt(np.outer(*[np.diag(each).clip(1e-9)] * 2)) for each in (seen, expected))
+    correlations = ((seen - expected) * (1 - np.eye(len(samples)))).astype(np.float32)
     return variables.dataset(
-        checked_sample=samples, residual_correlation=((seen - expected) * (1 - np.eye(len(samples)))).astype(np.float32)
+        checked_sample=samples, residual_correlation=correlations, residual_structure=worst_group(correlations)[1]
     )

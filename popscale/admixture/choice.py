@@ -4,8 +4,7 @@ import logging
 
 import numpy as np
 
-from popscale.admixture.climb import Climb
-from popscale.admixture.search import Search
+from popscale.admixture.search import Mode, Search
 from popscale.cohort.calls import LOCI, SAMPLES
 from popscale.cohort.load import Cohort
 from popscale.kernels.calls import TILE, Words
@@ -15,7 +14,7 @@ log = logging.getLogger(__name__)
 _PATTERNS = 4096
 
 
-def bic(cohort: Cohort, best: Climb) -> float:
+def bic(cohort: Cohort, best: Mode) -> float:
     """POPSTR's criterion, counting only the samples and loci that have calls."""
     samples = int(cohort.called.sum())
     loci = np.count_nonzero(cohort.trials)
@@ -29,7 +28,7 @@ def fold_masks(folds: int, seed: int) -> list[Words]:
     return [np.packbits(fold_of == fold).view(np.uint64) for fold in range(folds)]
 
 
-def cross_validation_error(search: Search, best: Climb, folds: int) -> float:
+def cross_validation_error(search: Search, best: Mode, folds: int) -> float:
     """The mean, over all calls, of half the binomial deviance from a fit that did not see the call."""
     calls, k = search.cohort.calls, best.q.shape[1]
     unseen = 0.0

@@ -1,35 +1,54 @@
-"""The maximum-likelihood fit."""
+"""The fit: posterior means without sampling, or the maximum likelihood."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import xarray as xr
 
 from popscale import variables
+from popscale.admixture.bayes.means import Means, posterior_means
 from popscale.admixture.choice import bic, cross_validation_error
-from popscale.admixture.job import Job, Ks
-from popscale.admixture.result import describe
-from popscale.admixture.search import Run, Search, Settings
-from popscale.defaults import MAX_ITERATIONS
+from popscale.admixture.job import Job
+from popscale.admixture.ks import Ks
+from popscale.admixture.result import ancestry_order, describe_maximum, describe_means, describe_search
+from popscale.admixture.search import Optimum, Search, Settings
+from popscale.defaults import MAX_ITERATIONS, MEAN, ML
 from popscale.engine.executor import Resources
 from popscale.io.labels import Labels
+from popscale.io.sources import with_sources
 from popscale.paths import Location
 from popscale.qc_options import QcOptions
 
 
-def fit_one(search: Search, k: int, smaller: xr.Dataset | None) -> tuple[xr.Dataset, list[Run]]:
-    """The result for one K, and where each run ended."""
-    best, runs, scores = search.best_of_runs(k)
-    criteria: dict[str, Any] = {"bic": bic(search.cohort, best), "sample_component": scores}
+def criteria(search: Search, optimum: Optimum) -> xr.Dataset:
+    """For choosing K. They are of the maximum, whichever estimate the result holds."""
+    found = {"bic": bic(search.cohort, optimum.best)}
     if search.settings.cv:
-        criteria["cv_error"] = cross_validation_error(search, best, search.settings.cv)
-    return describe(search, best, runs, smaller).assign(variables.dataset(**criteria)), runs
+        found["cv_error"] = cross_validation_error(search, optimum.best, search.settings.cv)
+    return variables.dataset(**found)
+
+
+def maximum_likelihood(search: Search, optimum: Optimum, smaller: xr.Dataset | None) -> xr.Dataset:
+    best = optimum.best
+    order = ancestry_order(search, best.q, smaller)
+    estimates = describe_maximum(search.cohort, best.q[:, order], best.f[:, order])
+    runs = describe_search(search, optimum, order, [mode.q for mode in optimum.modes])
+    return estimates.assign(runs).assign(criteria(search, optimum))
+
+
+def means_of_modes(search: Search, optimum: Optimum, smaller: xr.Dataset | None) -> tuple[xr.Dataset, list[Means]]:
+    """The result, and the posterior means in each mode. The best mode's have the result's order."""
+    means = [posterior_means(search, mode.q, mode.f) for mode in optimum.modes]
+    order = ancestry_order(search, means[0].q, smaller)
+    runs = describe_search(search, optimum, order, [each.q for each in means])
+    means[0] = means[0].ordered(order)
+    return describe_means(search.cohort, means[0]).assign(runs).assign(criteria(search, optimum)), means
 
 
 def fit(
     ds: xr.Dataset,
     *,
     k: Ks | None = None,
+    estimate: str = MEAN,
     supervised: Labels = None,
     label_column: str | int | None = None,
     qc: bool | QcOptions = False,
@@ -45,7 +64,7 @@ def fit(
     work_dir: Location | None = None,
     merge: bool = True,
 ) -> xr.Dataset | xr.DataTree:
-    """Estimate ancestry proportions and frequencies from SNPs, CNVs or both, by maximum likelihood.
+    """Estimate ancestry proportions and frequencies from SNPs, CNVs or both.
 
     It runs on the current `distributed.Client` if there is one. The same calls and seed give the same
     result on any number of threads or workers.
@@ -56,6 +75,10 @@ def fit(
         Has `call_genotype`, `cnv_copy_number` or both, as from `popscale.read`.
     k
         The number of ancestries, from 1 to 64, or several: `range(2, 9)`, `[3, 5]` or `"2-8"`.
+    estimate
+        `"mean"` gives posterior means with their standard errors, under priors learned from the cohort. Relatives or a
+        region that would make an ancestry are left out of the fit, and homozygous samples count one allele a site.
+        `"ml"` gives the maximum likelihood of every call as written, as ADMIXTURE does.
     supervised
         Some samples' ancestries, as a label table, an ADMIXTURE `.pop` file or a mapping from ids. Those samples are
         fixed, the ancestries take their names, and K is by default their number.
@@ -85,7 +108,17 @@ def fit(
     For one K, a dataset with `sample_ancestry` and the other result variables. For several, a tree with each
     result at `k/K` and what they share at the root.
     """
-    settings = Settings.checked(seed, runs, max_iterations, cv)
+    settings = Settings.checked(seed, runs, max_iterations, cv, estimate)
     contigs = {"include": include, "autosomes": autosomes, "sex_linked": sex_linked}
-    job = Job(ds, settings, contigs, Resources(threads, memory, work_dir), qc, merge, supervised, label_column)
-    return job.for_each_k("fit", k, lambda *each: fit_one(*each)[0])
+    job = Job(
+        with_sources(ds, supervised),
+        settings,
+        contigs,
+        Resources(threads, memory, work_dir),
+        qc,
+        merge,
+        supervised,
+        label_column,
+    )
+    method = maximum_likelihood if settings.estimate == ML else lambda *each: means_of_modes(*each)[0]
+    return job.for_each_k("fit", k, method)

@@ -4,18 +4,20 @@ import logging
 from collections.abc import Iterable
 from functools import partial
 
-import numpy as np
 import xarray as xr
 
 from popscale import variables
-from popscale.admixture.fit import fit_one
-from popscale.admixture.job import Job, Ks
+from popscale.admixture.fit import means_of_modes
+from popscale.admixture.job import Job
+from popscale.admixture.ks import Ks
+from popscale.admixture.linkage import thinned
+from popscale.admixture.model import tie_weights, tied_loci
+from popscale.admixture.sampling.chain import Origin
 from popscale.admixture.sampling.estimates import summarise
-from popscale.admixture.sampling.linkage import inflation, thinned
-from popscale.admixture.sampling.moves import Model, locus_priors
+from popscale.admixture.sampling.moves import Mode, Model
 from popscale.admixture.sampling.schedule import SamplerSettings, Schedule
-from popscale.admixture.search import Search, Settings
-from popscale.defaults import BURN_IN, CHAINS, MAX_ITERATIONS, MAX_SWEEPS, MOST_CHAINS
+from popscale.admixture.search import Optimum, Search, Settings
+from popscale.defaults import BURN_IN, CHAINS, MAX_ITERATIONS, MAX_SWEEPS, MEAN, MOST_CHAINS
 from popscale.engine.executor import Resources
 from popscale.errors import OptionError, require_between
 from popscale.paths import Location
@@ -23,21 +25,24 @@ from popscale.qc_options import QcOptions
 
 log = logging.getLogger(__name__)
 
-_DRAWS, _LARGE_COHORT_DRAWS, _LARGE_COHORT = 250, 100, 20_000
+_DRAWS, _LARGE_COHORT_DRAWS, _LARGE_COHORT = 200, 100, 20_000
+# A sample has a plan of its jumps for each group of the prior, which is learned only after memory is set aside.
+_USUAL_GROUPS = 4
 
 
-def _sample(settings: SamplerSettings, search: Search, k: int, smaller: xr.Dataset | None) -> xr.Dataset:
-    cohort = search.cohort
-    optimum, runs = fit_one(search, k, smaller)
-    origins = [(run.q, run.f) for run in runs if run.f is not None]
-    q, f = origins[optimum.run_log_likelihood.values.argmax()]
-    widening = 1.0 if settings.assume_unlinked else inflation(cohort, q, f, np.random.default_rng([settings.seed, k]))
+def _sample(settings: SamplerSettings, search: Search, optimum: Optimum, smaller: xr.Dataset | None) -> xr.Dataset:
+    cohort, k = search.cohort, optimum.best.q.shape[1]
+    result, means = means_of_modes(search, optimum, smaller)
+    widening = 1.0 if settings.assume_unlinked else means[0].linkage_inflation
     if widening > 1:
         log.info("K=%d: the loci are linked, so Q's intervals are widened as for 1 locus in %.1f", k, widening)
-    model = Model(locus_priors(cohort, f), 1 / widening)
+    model = Model(tie_weights(cohort), int(tied_loci(cohort).sum()), 1 / widening, cohort.called)
+    # The chains start where the likeliest runs ended, so that a rival mode shows as chains that disagree.
+    ended = sorted((run for run in optimum.runs if run.mode >= 0), key=lambda run: -run.trace[-1])
+    of_modes = [Origin(Mode(each.frame.prior, each.q, each.corner_errors), each.f) for each in means]
+    origins = [of_modes[ended[chain % len(ended)].mode] for chain in range(settings.chains)]
     state = Schedule(cohort, model, settings, k).run(search.checkpoints, origins)
-    estimates = summarise(cohort, state, optimum.sample_ancestry.values[cohort.called])
-    return optimum.assign(estimates).assign(variables.dataset(linkage_inflation=widening))
+    return result.assign(summarise(cohort, state, means[0])).assign(variables.dataset(linkage_inflation=widening))
 
 
 def _memory(ds: xr.Dataset, settings: SamplerSettings, ks: list[int]) -> int:
@@ -45,7 +50,8 @@ def _memory(ds: xr.Dataset, settings: SamplerSettings, ks: list[int]) -> int:
     samples = ds.sizes["samples"]
     loci = ds.sizes.get("variants", 0) + ds.sizes.get("cnvs", 0)
     k = ks[-1]
-    states = 2 * settings.chains * (samples + loci) * (4 * k * k + 64 * k) + 32 * (samples + loci) * k * k
+    rows = samples * _USUAL_GROUPS + loci
+    states = 2 * settings.chains * rows * (4 * k * k + 64 * k) + 32 * (samples + loci) * k * k
     draws = (4 * settings.chains * settings.draws * each * (samples + settings.drawn_loci(loci, each)) for each in ks)
     return states + sum(draws) + 8 * settings.chains * settings.draws * k * samples
 
@@ -79,11 +85,11 @@ def posterior(
     Parameters
     ----------
     chains
-        How many, each from its own start.
+        How many, each displaced at random from `fit`'s estimate.
     burn_in
         The least sweeps to discard. A round of sweeps that does not converge is discarded too.
     draws
-        How many to keep from each chain. By default 250, or 100 past 20,000 samples.
+        How many to keep from each chain. By default 200, or 100 past 20,000 samples.
     thin
         Sweeps for each draw. By default it grows until the chains converge. If given, the run has a fixed length.
     max_sweeps
@@ -97,7 +103,7 @@ def posterior(
     if draws % 2 and thin is None:
         raise OptionError(f"--draws {draws} is odd, and a run that grows keeps every second draw. Give {draws + 1}.")
     settings = SamplerSettings(
-        **vars(Settings.checked(seed, chains, MAX_ITERATIONS, cv)),
+        **vars(Settings.checked(seed, None, MAX_ITERATIONS, cv, MEAN)),
         chains=chains,
         burn_in=int(require_between("--burn-in", burn_in, 1, 10**8)),
         draws=draws,

@@ -17,6 +17,8 @@ from popscale.kernels.ridge import bound_cost, steps_as_tiles
 _NEWTON_STEPS = 3
 _LONGEST_STEP = 0.3
 _DAMPING = 1e-4
+# New corners may take a frequency this share of the way to 0 or 1.
+_FURTHEST = 0.7
 
 
 def into_simplex(q: NDArray[Any]) -> Floats:
@@ -27,6 +29,18 @@ def into_simplex(q: NDArray[Any]) -> Floats:
 
 def into_box(f: NDArray[Any]) -> Floats:
     return f.clip(BOUND, 1 - BOUND).astype(np.float32, copy=False)
+
+
+def corners_of(earlier: NDArray[Any], q: NDArray[Any]) -> Doubles:
+    """The ancestries of `earlier` proportions as mixtures of those of the same people's `q`, by least squares."""
+    # An ancestry that nobody has stays as it is.
+    shrinkage = 0.01 * np.eye(q.shape[1])
+    return np.linalg.solve(earlier.T @ earlier + shrinkage, earlier.T @ q + shrinkage)
+
+
+def mixed_frequencies(f: NDArray[Any], corners: NDArray[Any]) -> NDArray[Any]:
+    """Those of new ancestries, each a mixture of the old with shares that may be negative."""
+    return (f @ corners.T).clip((1 - _FURTHEST) * f, f + _FURTHEST * (1 - f))
 
 
 class _Cost(NamedTuple):

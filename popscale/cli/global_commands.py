@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from popscale.cli.app import command
 from popscale.cli.options import Analysis, Contigs, Cv, Ks, Loci, option
-from popscale.defaults import BURN_IN, CHAINS, MAX_ITERATIONS, MAX_SWEEPS
+from popscale.defaults import BURN_IN, CHAINS, MAX_ITERATIONS, MAX_SWEEPS, MEAN
 from popscale.qc_options import QcOptions
 
 Qc = Annotated[bool, option(None, "Run quality control first. Any of the options that follow implies it.", "--qc")]
@@ -19,6 +19,9 @@ def fit(
     *,
     source: Loci,
     k: Ks = None,
+    estimate: Annotated[
+        str, option("KIND", "mean: the posterior's. ml: the maximum likelihood, as ADMIXTURE's.")
+    ] = MEAN,
     supervised: Annotated[str | None, option("FILE", "Known ancestries: ids and names, or a .pop file.")] = None,
     cv: Cv = None,
     runs: Annotated[int | None, option("N", "Starts to climb from. By default as the data need.")] = None,
@@ -30,7 +33,7 @@ def fit(
 ) -> None:
     """Estimate global ancestry from SNPs, CNVs or both."""
     known = {"supervised": supervised, "label_column": source.label_column}
-    options = {"runs": runs, "max_iterations": max_iterations}
+    options = {"estimate": estimate, "runs": runs, "max_iterations": max_iterations}
     analysis.run("fit", source, k=k, **known, **options, **_switches(cv, qc, thresholds), **vars(contigs))
 
 
@@ -42,7 +45,7 @@ def posterior(
     cv: Cv = None,
     chains: Annotated[int, option("N", "Chains, each from its own start.")] = CHAINS,
     burn_in: Annotated[int, option("N", "The least sweeps to discard.")] = BURN_IN,
-    draws: Annotated[int | None, option("N", "Draws to keep from each chain. By default 250.")] = None,
+    draws: Annotated[int | None, option("N", "Draws to keep from each chain. By default 200.")] = None,
     thin: Annotated[int | None, option("N", "Sweeps for each draw. By default it grows until converged.")] = None,
     max_sweeps: Annotated[int, option("N", "Where a run stops unconverged.")] = MAX_SWEEPS,
     assume_unlinked: Annotated[bool, option(None, "Do not thin or widen for LD.", "--assume-unlinked")] = False,

@@ -2,9 +2,11 @@
 
 import logging
 import sys
+import uuid
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +14,7 @@ import dask.config
 import dask.threaded
 from dask.core import get_dependencies
 from dask.optimization import cull
-from dask.task_spec import DataNode
+from dask.task_spec import DataNode, Task
 from dask.utils import format_bytes
 from threadpoolctl import threadpool_limits
 from upath import UPath
@@ -129,6 +131,13 @@ def _batches(graph: Graph, strips: Sequence[Hashable], size: int) -> Iterator[tu
         batch.append(strip)
         pieces |= graph[strip].dependencies
     yield batch, pieces
+
+
+def map_tasks(executor: Executor, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`function(item)` for each item, a task each, for work that needs no block."""
+    name = f"each-{uuid.uuid4().hex}"
+    graph: Graph = {(name, at): Task((name, at), partial(function, item)) for at, item in enumerate(items)}
+    return executor.run_spread(graph, list(graph))
 
 
 def current_client() -> Any:

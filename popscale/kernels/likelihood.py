@@ -60,7 +60,7 @@ def _add_columns(sums: Floats, tile: int, lane: int, terms: Vector, design: Floa
 
 
 @device
-def _add_product(sums: Floats, tile: int, lane: int, terms: Vector, design: Floats, first: int, stop: int) -> None:
+def add_product(sums: Floats, tile: int, lane: int, terms: Vector, design: Floats, first: int, stop: int) -> None:
     """Add `terms @ design` to columns `first` to `stop`, in groups that keep the multipliers busy."""
     while first < stop:
         left = stop - first
@@ -79,7 +79,7 @@ def _add_product(sums: Floats, tile: int, lane: int, terms: Vector, design: Floa
 
 
 @device
-def _centre(tiles: Floats) -> Floats:
+def centre(tiles: Floats) -> Floats:
     """Take 1 from the frequencies of each locus whose ALT is the commoner allele, and return these shifts.
 
     Proportions sum to 1, so `h` just shifts too. That keeps a rare REF allele as precise as a rare ALT.
@@ -117,7 +117,7 @@ def _binomial_terms(
 
 
 @device
-def _tile_room(words: Any) -> Any:
+def tile_room(words: Any) -> Any:
     """This and the next few take either kind of block. Numba compiles only the branch that applies."""
     if isinstance(words[0, 0, 0, 0], np.uint64):
         return np.empty((2, TILE), np.uint64)
@@ -125,7 +125,7 @@ def _tile_room(words: Any) -> Any:
 
 
 @device
-def _read(words: Any, by_sample: bool, own_tile: int, other_tile: int, tile: Any) -> bool:
+def read_any_tile(words: Any, by_sample: bool, own_tile: int, other_tile: int, tile: Any) -> bool:
     """Whether the tile has anything to read."""
     if tile.ndim == 3:
         read_likelihoods(words, by_sample, own_tile, other_tile, tile)
@@ -137,14 +137,16 @@ def _read(words: Any, by_sample: bool, own_tile: int, other_tile: int, tile: Any
 
 
 @device
-def _terms(tile: Any, row: int, lane: int, h: Vector, h_less_one: Vector, slopes: Vector, curvatures: Vector) -> Vector:
+def call_terms(
+    tile: Any, row: int, lane: int, h: Vector, h_less_one: Vector, slopes: Vector, curvatures: Vector
+) -> Vector:
     if tile.ndim == 3:
         return likelihood_terms(tile, row, lane, h, h_less_one, slopes, curvatures)
     return _binomial_terms(tile, row, lane, h, h_less_one, slopes, curvatures)
 
 
 @device
-def _fill_design(design: Floats, other: Floats) -> None:
+def fill_design(design: Floats, other: Floats) -> None:
     """The other rows' values, then the products of each pair of them, as a lower triangle."""
     k = len(other)
     for lane in range(0, TILE, LANES):
@@ -162,21 +164,21 @@ def _derivatives(words: Words, by_sample: bool, own: Floats, other: Floats, seco
     k = own.shape[1]
     columns = k + second * k * (k + 1) // 2
     own_tiles, other_tiles = to_tiles(own), to_tiles(other)
-    shifts = _centre(other_tiles if by_sample else own_tiles)
+    shifts = centre(other_tiles if by_sample else own_tiles)
     sums = np.zeros((len(own_tiles), columns, TILE), np.float32)
     # The likelihood is a running product, held as mantissa and exponent: no logarithm per call.
     mantissas = np.ones((len(own_tiles), TILE), np.float32)
     exponents = np.zeros((len(own_tiles), TILE), np.float32)
     design = np.empty((columns, TILE), np.float32)
-    bits = _tile_room(words)
+    bits = tile_room(words)
     mine, slopes, curvatures = scratch(k), scratch(TILE), scratch(TILE)
 
     for other_tile in range(len(other_tiles)):
         theirs = other_tiles[other_tile]
         if second:
-            _fill_design(design, theirs)
+            fill_design(design, theirs)
         for tile in range(len(own_tiles)):
-            if not _read(words, by_sample, tile, other_tile, bits):
+            if not read_any_tile(words, by_sample, tile, other_tile, bits):
                 continue
             for lane in range(0, TILE, LANES):
                 for a in range(k):
@@ -190,15 +192,15 @@ def _derivatives(words: Words, by_sample: bool, own: Floats, other: Floats, seco
                         h1 += mine[a] * theirs[a, row + 1]
                     s0 = splat(shifts[other_tile, row]) if by_sample else own_shift
                     s1 = splat(shifts[other_tile, row + 1]) if by_sample else own_shift
-                    p0 = _terms(bits, row, lane, h0 + s0, h0 + (s0 - 1), slopes, curvatures)
-                    p1 = _terms(bits, row + 1, lane, h1 + s1, h1 + (s1 - 1), slopes, curvatures)
+                    p0 = call_terms(bits, row, lane, h0 + s0, h0 + (s0 - 1), slopes, curvatures)
+                    p1 = call_terms(bits, row + 1, lane, h1 + s1, h1 + (s1 - 1), slopes, curvatures)
                     mantissa, power = split_exponent(mantissa * (p0 * p1))
                     exponent += power
                 store(mantissas, (tile, lane), mantissa)
                 store(exponents, (tile, lane), exponent)
-                _add_product(sums, tile, lane, slopes, theirs, 0, k)
+                add_product(sums, tile, lane, slopes, theirs, 0, k)
                 if second:
-                    _add_product(sums, tile, lane, curvatures, design, k, columns)
+                    add_product(sums, tile, lane, curvatures, design, k, columns)
 
     log_likelihood = np.empty(len(own))
     for row in range(len(own)):
@@ -239,12 +241,12 @@ def call_product(words: Words, by_sample: bool, coding: Floats, design: Floats) 
     """
     design_tiles, codes = to_tiles(design), to_tiles(coding)
     sums = np.zeros((words.shape[1 if by_sample else 0], design.shape[1], TILE), np.float32)
-    bits = _tile_room(words)
+    bits = tile_room(words)
     coded = scratch(TILE)
     for other_tile in range(len(design_tiles)):
         theirs = design_tiles[other_tile]
         for tile in range(len(sums)):
-            if not _read(words, by_sample, tile, other_tile, bits):
+            if not read_any_tile(words, by_sample, tile, other_tile, bits):
                 continue
             for lane in range(0, TILE, LANES):
                 if by_sample:
@@ -258,5 +260,5 @@ def call_product(words: Words, by_sample: bool, coding: Floats, design: Floats) 
                     alt, p = load(codes, (tile, 2, lane)), load(codes, (tile, 3, lane))
                     for row in range(TILE):
                         coded[row] = _coded(bits, row, lane, ref, both, alt, p)
-                _add_product(sums, tile, lane, coded, theirs, 0, len(theirs))
+                add_product(sums, tile, lane, coded, theirs, 0, len(theirs))
     return sums

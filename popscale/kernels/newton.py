@@ -23,7 +23,7 @@ _ROUNDS_WITH_RELEASE = 6
 
 
 @device
-def _at(row: int, column: int) -> int:
+def lower_index(row: int, column: int) -> int:
     """Where an entry of a lower triangle is kept."""
     return row * (row + 1) // 2 + column
 
@@ -39,32 +39,32 @@ def _room(distance: Vector, curvature: Vector, to_bound: Vector) -> Vector:
 
 
 @device
-def _factorise(hessian: Vector, free: Vector, k: int, factor: Vector, pivots: Vector, work: Vector) -> None:
+def factorise(hessian: Vector, free: Vector, k: int, factor: Vector, pivots: Vector, work: Vector) -> None:
     """`L D L'` of the Hessian's free part. `pivots` gets `1 / D`, and 0 for a pinned coordinate."""
     for a in range(k):
-        diagonal = hessian[_at(a, a)]
+        diagonal = hessian[lower_index(a, a)]
         for b in range(a):
-            entry = hessian[_at(a, b)]
+            entry = hessian[lower_index(a, b)]
             for c in range(b):
-                entry -= work[c] * factor[_at(b, c)]
+                entry -= work[c] * factor[lower_index(b, c)]
             work[b] = entry
-            factor[_at(a, b)] = entry * pivots[b]
+            factor[lower_index(a, b)] = entry * pivots[b]
             diagonal -= entry * entry * pivots[b]
-        floor = _DAMPING * hessian[_at(a, a)]
+        floor = _DAMPING * hessian[lower_index(a, a)]
         pivots[a] = free[a] / where(diagonal > floor, diagonal, floor)
 
 
 @device
-def _solve(factor: Vector, pivots: Vector, k: int, x: Vector) -> None:
+def solve(factor: Vector, pivots: Vector, k: int, x: Vector) -> None:
     for a in range(k):
         entry = x[a]
         for b in range(a):
-            entry -= factor[_at(a, b)] * x[b]
+            entry -= factor[lower_index(a, b)] * x[b]
         x[a] = entry
     for a in range(k - 1, -1, -1):
         entry = x[a] * pivots[a]
         for b in range(a + 1, k):
-            entry -= factor[_at(b, a)] * x[b]
+            entry -= factor[lower_index(b, a)] * x[b]
         x[a] = where(pivots[a] > 0, entry, 0)
 
 
@@ -73,7 +73,7 @@ def _slope_after(gradient: Vector, hessian: Vector, step: Vector, k: int, slope:
     for a in range(k):
         entry = gradient[a]
         for b in range(k):
-            entry -= hessian[_at(max(a, b), min(a, b))] * step[b]
+            entry -= hessian[lower_index(max(a, b), min(a, b))] * step[b]
         slope[a] = entry
 
 
@@ -85,17 +85,17 @@ def _stiffness(
     is_free = pivots[a] > 0
     form = along = total = splat(0)
     for b in range(k):
-        entry = where(is_free, 1 if b == a else 0, hessian[_at(max(a, b), min(a, b))])
+        entry = where(is_free, 1 if b == a else 0, hessian[lower_index(max(a, b), min(a, b))])
         along += entry * spread[b]
         total += spread[b]
         for c in range(b):
-            entry -= factor[_at(b, c)] * work[c]
+            entry -= factor[lower_index(b, c)] * work[c]
         work[b] = entry
         form += entry * entry * pivots[b]
     if simplex:
         along -= where(is_free, 0, 1)
         form -= along * along / total
-    diagonal = hessian[_at(a, a)]
+    diagonal = hessian[lower_index(a, a)]
     curvature = where(is_free, 1 / where(form * diagonal > 0.25, form, 0.25 / diagonal), diagonal - form)
     return where(curvature > _DAMPING * diagonal, curvature, _DAMPING * diagonal)
 
@@ -108,19 +108,19 @@ def newton_step(sums: Floats, rows: Floats, simplex: bool) -> tuple[Floats, Floa
     result = np.empty((len(rows), 3, k), np.float32)
     gains = np.empty(len(tiles) * TILE, np.float32)
     out = np.empty((3, k, LANES), np.float32)
-    hessian, factor = scratch(_at(k, 0)), scratch(_at(k, 0))
+    hessian, factor = scratch(lower_index(k, 0)), scratch(lower_index(k, 0))
     gradient, lowest, highest, side, free = scratch(k), scratch(k), scratch(k), scratch(k), scratch(k)
     pivots, step, slope, spread, work = scratch(k), scratch(k), scratch(k), scratch(k), scratch(k)
 
     for first in range(0, len(rows), LANES):
         tile, lane = first // TILE, first % TILE
-        for entry in range(_at(k, 0)):
+        for entry in range(lower_index(k, 0)):
             hessian[entry] = load(sums, (tile, k + entry, lane))
         for a in range(k):
             value = load(tiles, (tile, a, lane))
             gradient[a] = load(sums, (tile, a, lane))
-            curvature = hessian[_at(a, a)] * (1 + _DAMPING) + 1e-6
-            hessian[_at(a, a)] = curvature
+            curvature = hessian[lower_index(a, a)] * (1 + _DAMPING) + 1e-6
+            hessian[lower_index(a, a)] = curvature
             lowest[a] = 0 - _room(value, curvature, value - BOUND)
             highest[a] = splat(np.inf) if simplex else _room(1 - value, curvature, _CEILING - value)
             side[a] = where(value < 1.01 * BOUND, -1, where(value > 1 - 1.01 * BOUND, 0 if simplex else 1, 0))
@@ -131,12 +131,12 @@ def newton_step(sums: Floats, rows: Floats, simplex: bool) -> tuple[Floats, Floa
                 free[a] = 1 - side[a] * side[a]
                 step[a] = where(side[a] < 0, lowest[a], where(side[a] > 0, highest[a], 0))
                 spread[a] = free[a]
-            _factorise(hessian, free, k, factor, pivots, work)
+            factorise(hessian, free, k, factor, pivots, work)
             _slope_after(gradient, hessian, step, k, slope)
-            _solve(factor, pivots, k, slope)
+            solve(factor, pivots, k, slope)
             multiplier = splat(0)
             if simplex:
-                _solve(factor, pivots, k, spread)
+                solve(factor, pivots, k, spread)
                 total = splat(0)
                 for a in range(k):
                     multiplier += step[a] + slope[a]

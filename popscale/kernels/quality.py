@@ -67,8 +67,12 @@ def by_sample(lines: Words) -> Words:
 
 
 @kernel
-def kinships(people: Words, first: Indices, second: Indices, fewest: int) -> Floats:
-    """KING-robust between each of `first` and each earlier one of `second`. 0 with too few heterozygotes to tell by."""
+def kinships(people: Words, first: Indices, second: Indices, fewest: int, diversities: Floats) -> Floats:
+    """Between each of `first` and each earlier one of `second`: 1 less their distance over their diversity.
+
+    The distance is the chance that an allele of each differs. The diversity is the lower of the two heterozygosities,
+    which makes this KING-robust, unless both have one in `diversities`. It is 0 with too few calls to tell by.
+    """
     values = np.zeros((len(first), len(second)), np.float32)
     for start in range(0, len(second), TILE):
         for row in range(len(first)):
@@ -76,7 +80,7 @@ def kinships(people: Words, first: Indices, second: Indices, fewest: int) -> Flo
                 a, b = first[row], second[column]
                 if b >= a:
                     continue
-                mine = theirs = both = opposite = 0
+                mine = theirs = both = opposite = shared = 0
                 for word in range(people.shape[2]):
                     ref_a = people[a, HAS_REF, word]
                     alt_a = people[a, HAS_ALT, word]
@@ -86,6 +90,13 @@ def kinships(people: Words, first: Indices, second: Indices, fewest: int) -> Flo
                     theirs += count_bits(ref_b & alt_b & (ref_a | alt_a))
                     both += count_bits(ref_a & alt_a & ref_b & alt_b)
                     opposite += count_bits((ref_a ^ alt_a) & (ref_a ^ ref_b) & (alt_a ^ alt_b))
-                if min(mine, theirs) >= fewest:
+                if diversities[a] > 0 and diversities[b] > 0:
+                    for word in range(people.shape[2]):
+                        called = people[a, HAS_REF, word] | people[a, HAS_ALT, word]
+                        shared += count_bits(called & (people[b, HAS_REF, word] | people[b, HAS_ALT, word]))
+                    # Their few heterozygotes are errors or what inbreeding has yet to fix, so they do not count.
+                    if shared >= 4 * fewest:
+                        values[row, column] = 1 - opposite / (shared * min(diversities[a], diversities[b]))
+                elif diversities[a] == diversities[b] and min(mine, theirs) >= fewest:
                     values[row, column] = 0.5 - (4 * opposite + mine + theirs - 2 * both) / (4 * min(mine, theirs))
     return values

@@ -10,7 +10,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from popscale.cohort.calls import LOCI
-from popscale.cohort.kinship import CLOSE, Relatives, common_snps, redundant, relatives
+from popscale.cohort.inbreeding import common_snps
+from popscale.cohort.kinship import CLOSE, Relatives, redundant, relatives
 from popscale.cohort.load import FLIPPED, REPEATED, Cohort
 from popscale.cohort.pruning import Pairs, keys_of, linked_pairs, neighbours, survivors
 from popscale.cohort.shallow_kinship import shallow_relatives

@@ -19,7 +19,7 @@ Results = Mapping[int, xr.Dataset]
 
 # Each figure, after the variable that it needs.
 _OF_EACH_K = {
-    "intervals": ("sample_ancestry_lower", interval_plot),
+    "intervals": ("sample_ancestry_ess", interval_plot),
     "traces": ("draw_log_likelihood", trace_plot),
     "rhat": ("sample_ancestry_rhat", rhat_plot),
     "convergence": ("run_trace", convergence_plot),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from popscale.defaults import MEAN, ML
 from popscale.report.fits import group_residuals
 from popscale.variables import PROVENANCE, QC_KINDS
 
@@ -54,6 +55,23 @@ def _worst_residual(result: xr.Dataset) -> dict[str, Any] | None:
     }
 
 
+def _modes(result: xr.Dataset) -> list[dict[str, Any]] | None:
+    if "modes" not in result.dims:
+        return None
+    pairs = zip(result.mode_run_count.values.tolist(), result.mode_log_likelihood.values.tolist(), strict=True)
+    return [{"runs": runs, "log_likelihood": log_likelihood} for runs, log_likelihood in pairs]
+
+
+def _estimate(result: xr.Dataset) -> str | None:
+    """Of a global analysis. A result whose settings name none is a posterior's mean, or else a maximum."""
+    usual = {"fit": ML, "project": ML, "posterior": MEAN}.get(result.attrs.get("analysis", "fit"))
+    return result.attrs.get("settings", {}).get("estimate", usual)
+
+
+def _ids(result: xr.Dataset, flag: str) -> list[str]:
+    return result.sample_id.values[result[flag].values].tolist() if flag in result else []
+
+
 def _optimum(result: xr.Dataset) -> dict[str, Any]:
     best = int(result.run_log_likelihood.values.argmax())
     return {
@@ -66,6 +84,8 @@ def _optimum(result: xr.Dataset) -> dict[str, Any]:
         "runs_at_best": int(result.run_reached_best.values.sum()),
         "run_log_likelihoods": result.run_log_likelihood.values.tolist(),
         "families": result.ancestry_id.values[result.ancestry_is_family.values].tolist(),
+        "residual_structure": float(result.residual_structure) if "residual_structure" in result else None,
+        "modes": _modes(result),
         "worst_residual": _worst_residual(result) if "residual_correlation" in result else None,
         "fst": result.ancestry_fst.values.tolist(),
         "posterior": _posterior(result) if "chain" in result.dims else None,
@@ -102,6 +122,10 @@ def summarise(results: Mapping[int, xr.Dataset]) -> dict[str, Any]:
         "format_version": SUMMARY_FORMAT,
         **{name: any_k.attrs.get(name, usual) for name, usual in PROVENANCE.items()},
         **{dim: any_k.sizes.get(dim, 0) for dim in ("samples", "variants", "cnvs")},
+        "estimate": _estimate(any_k),
+        "warnings": list(dict.fromkeys(text for each in results.values() for text in each.attrs.get("warnings", []))),
+        "samples_projected": _ids(any_k, "sample_projected"),
+        "samples_homozygous": _ids(any_k, "sample_homozygous"),
         "samples_without_estimate": any_k.sample_id.values[absent].tolist(),
         **{name: float(any_k[name]) for name in ("generations", "switch_error_rate") if name in any_k},
         **({"mean_states": float(any_k.window_state_count.mean())} if "window_state_count" in any_k else {}),

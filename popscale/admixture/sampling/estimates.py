@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 from popscale import variables
+from popscale.admixture.bayes.means import Means
 from popscale.admixture.result import by_locus, by_sample, frequencies
 from popscale.admixture.sampling.diagnostics import diagnose, rhat_of_moments
 from popscale.admixture.sampling.schedule import Sampling
@@ -46,7 +47,7 @@ def _spreads(draws: Floats, mean: Doubles, sd: Doubles, called: NDArray[np.bool_
     }
 
 
-def _frequency_estimates(cohort: Cohort, sums: Doubles, length: int) -> xr.Dataset:
+def _frequency_estimates(cohort: Cohort, sums: Doubles, length: int, covariance: Doubles) -> xr.Dataset:
     """Draws of every frequency would not fit in memory, so the intervals are those of a Beta with the same moments."""
     mean, sd = _mean_and_sd(sums, length)
     size = (mean * (1 - mean) / np.maximum(sd**2, 1e-16) - 1).clip(1e-3)
@@ -57,7 +58,7 @@ def _frequency_estimates(cohort: Cohort, sums: Doubles, length: int) -> xr.Datas
     arrays: dict[str, NDArray[Any]] = {}
     for name, values in spreads.items():
         arrays |= by_locus(cohort, "{}_ancestry_frequency_" + name, values)
-    return frequencies(cohort, mean).assign(variables.dataset(**arrays))
+    return frequencies(cohort, mean, covariance).assign(variables.dataset(**arrays))
 
 
 def _report(result: xr.Dataset, sweeps: int, worst: float) -> None:
@@ -78,9 +79,9 @@ def _report(result: xr.Dataset, sweeps: int, worst: float) -> None:
         )
 
 
-def summarise(cohort: Cohort, state: Sampling, like: Doubles | None) -> xr.Dataset:
-    """Ancestries come in the order that matches `like`, the Q of the samples with calls."""
-    alignment = align(state.chains, state.draws, state.length, cohort.called, like)
+def summarise(cohort: Cohort, state: Sampling, start: Means) -> xr.Dataset:
+    """Ancestries come in the order of the means that the best chain started from."""
+    alignment = align(state.chains, state.draws, state.length, cohort.called, start.q[cohort.called])
     used = alignment.used
     q = alignment.apply(state.draws.q)
     concentration = alignment.apply(state.draws.concentration)
@@ -109,4 +110,4 @@ def summarise(cohort: Cohort, state: Sampling, like: Doubles | None) -> xr.Datas
     )
     _report(result, state.sweeps, worst)
     f_sums = alignment.apply([chain.f_sums for chain in state.chains])[used]
-    return result.assign(_frequency_estimates(cohort, f_sums, state.length))
+    return result.assign(_frequency_estimates(cohort, f_sums, state.length, start.f_covariance))

@@ -1,40 +1,44 @@
-"""One sweep of a chain: five gradient passes, and moves that need none."""
+"""One sweep of a chain: a jump for every sample and, every other time, a Langevin step for every locus."""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from popscale.admixture.model import PRIOR_DRIFT, ProportionPrior, contrasts
+from popscale.admixture.ridge import corners_of
+from popscale.admixture.sampling.jumps import Jumper, Jumps
 from popscale.cohort.calls import LOCI, SAMPLES, Passes, Slope
-from popscale.cohort.load import Cohort
-from popscale.kernels import edges, langevin
-from popscale.kernels.langevin import COMMON, FREQUENCY, RATE, TAILS, WEIGHT
+from popscale.kernels import langevin
+from popscale.kernels.frequencies import TAILS
+from popscale.kernels.langevin import FREQUENCY, RATE
 from popscale.kernels.likelihood import Doubles, Floats
+from popscale.kernels.linkage import Indices
 
-#: The Wishart prior on the tie is worth K loci at this Fst.
-PRIOR_DRIFT = 0.01
-_RARITY, _NEVER_RARE, _LOST = 1.5, 0.16, 0.02
-_CONCENTRATION_ROUNDS = 4
-_BLIND_SHARE, _SWAP_SHARE = 0.4, 0.1
+# The frequencies move once in so many sweeps. Their step takes three passes, and a jump of the proportions one.
+_SWEEPS_PER_LOCUS_STEP = 2
 
 
 class Model(NamedTuple):
-    #: For each locus, the weight of its tie and whether it is common, as `locus_priors` gives them.
-    priors: Doubles
+    #: Of each locus's tie, and how many loci add to the degrees of freedom of its Wishart.
+    weights: Doubles
+    tied_loci: int
     #: The power of the likelihood in the updates of Q. It is below 1 where loci are linked.
     power: float
+    #: Which samples have calls.
+    called: NDArray[np.bool_]
 
-    @property
-    def tied_loci(self) -> float:
-        """Only common loci add to the Wishart's degrees of freedom, since the bounds cut off the ties of the rest."""
-        return float(self.priors[:, COMMON].sum())
 
-    @property
-    def weights(self) -> Doubles:
-        return self.priors[:, WEIGHT]
+@dataclass(frozen=True)
+class Mode:
+    """What `fit` learned in one mode, which its chains take as given."""
+
+    prior: ProportionPrior
+    #: The posterior means, and the errors of their corners.
+    q: Doubles
+    corner_errors: Doubles
 
 
 @dataclass
@@ -42,7 +46,8 @@ class Point:
     q: Doubles
     #: As `langevin.locus_states` lays them out.
     loci: Doubles
-    concentration: Doubles
+    #: Each sample's corner or, from K on, its group.
+    parts: Indices
     #: The prior precision of the differences among a locus's frequencies.
     tie: Doubles
 
@@ -55,40 +60,23 @@ class Point:
 class Tuning:
     """What burn-in adapts."""
 
-    #: Minus the Hessian of each sample, and the proportions under which the Langevin step leaves off.
-    curvatures: Floats
-    floors: Doubles
-    #: The gradient at Q = 0 of the quadratic about each sample's typical point.
-    intercepts: Doubles
-    #: The Cholesky factor of each locus's preconditioner.
+    jumps: Jumps
+    #: The Cholesky factor of each locus's preconditioner, and its step size as an angle.
     factors: Floats
-    #: Step sizes, as angles.
-    sample_steps: Doubles
-    locus_steps: Doubles
+    steps: Doubles
 
 
 @dataclass
 class Counts:
-    """Langevin steps tried and accepted for each sample, as two rows, and accepted for each locus."""
+    """The loci's Langevin steps: how many were tried, and how many each accepted."""
 
-    samples: Doubles
-    loci: Doubles
-
-
-@cache
-def contrasts(k: int) -> Doubles:
-    """An orthonormal basis, `[K, K - 1]`, of the vectors that sum to zero."""
-    return np.linalg.eigh(np.eye(k) - 1 / k)[1][:, 1:]
+    tried: int
+    accepted: Doubles
 
 
-def locus_priors(cohort: Cohort, f: Floats) -> Doubles:
-    """A locus is rare if the drift in a fit `f` could easily have lost its minor allele from an ancestry."""
-    # Half an allele of each kind keeps the weight of a monomorphic locus finite.
-    p = (cohort.frequency.astype(np.float64) * cohort.trials + 0.5) / (cohort.trials + 1)
-    spread = p * (1 - p)
-    drift = f.var(axis=1).sum(dtype=np.float64) / spread.sum()
-    lost = np.minimum(f, 1 - f).min(axis=1) < _LOST * spread
-    return np.column_stack([1 / spread, ~lost | (spread > min(_RARITY * drift, _NEVER_RARE))])
+def _eased(moves: Doubles, f: Doubles) -> Doubles:
+    """No frequency moves over a twentieth of the way to 0 or 1, since random moves of more would drive it there."""
+    return moves / (1 + (10 * moves / np.minimum(f, 1 - f)) ** 2)
 
 
 def draw_tie(f: Doubles, weights: Doubles, loci: float, rng: Generator) -> Doubles:
@@ -101,117 +89,79 @@ def draw_tie(f: Doubles, weights: Doubles, loci: float, rng: Generator) -> Doubl
     return root @ root.T
 
 
-def preconditioners(passes: Passes, model: Model, at: Point) -> tuple[Floats, Doubles, Doubles, Floats]:
-    """The first four fields of `Tuning`, from the curvature at a typical point."""
+def locus_factors(passes: Passes, model: Model, at: Point) -> Floats:
+    """The Cholesky factor of each locus's preconditioner, from the curvature at a typical point."""
     k = at.q.shape[1]
-    identity = np.eye(k, dtype=np.float32)
-    # The prior's share keeps the steps of a sample with few calls inside the simplex.
-    slopes, hessians = passes.curvature(SAMPLES, at.q, at.f)
-    curvatures = model.power * hessians + k * (at.concentration.sum() + 1) * identity
-    intercepts = model.power * slopes + np.einsum("iab,ib->ia", curvatures, at.q)
-    own = np.einsum("iaa->ia", curvatures)
-    stiffness = (own[:, :, None] + own[:, None] - 2 * curvatures).sum(axis=2) / max(k - 1, 1)
-    floors = np.minimum(np.maximum(stiffness, 1) ** -0.5, 0.2 / k)
-
     slopes, hessians = passes.curvature(LOCI, at.f, at.q)
     pulls = at.f @ at.tie * model.weights[:, None]
     softness = (TAILS + k - 1) / (TAILS + (pulls * at.f).sum(axis=1))
     rates = at.loci[:, RATE]
     metrics = (hessians + (softness * model.weights)[:, None, None] * at.tie) * rates[:, :, None] * rates[:, None]
     # A frequency that presses on a bound is held by its slope, and one with no calls by the angle's range.
-    common = model.priors[:, COMMON, None]
-    bends = np.where(common, 2, 0.75 * rates**2 / (at.f * (1 - at.f)))
-    pressure = np.maximum((slopes - softness[:, None] * pulls) * (2 * at.f - 1) * bends, 0)
-    metrics += (pressure + 4 * (1 + common / (rates**2 + 1e-4)) + 1e-5 * np.einsum("jaa->ja", metrics))[
-        :, None
-    ] * identity
-    return (
-        np.ascontiguousarray(curvatures, np.float32),
-        floors,
-        intercepts,
-        np.linalg.cholesky(metrics).astype(np.float32),
-    )
+    pressure = np.maximum(2 * (slopes - softness[:, None] * pulls) * (2 * at.f - 1), 0)
+    floors = pressure + 4 + 1e-5 * np.einsum("jaa->ja", metrics)
+    return np.linalg.cholesky(metrics + floors[:, None] * np.eye(k)).astype(np.float32)
 
 
 class Sweeper:
     """Moves a point in place, and counts how its Langevin steps fare."""
 
-    def __init__(self, passes: Passes, model: Model, tuning: Tuning, point: Point, counts: Counts) -> None:
-        self._counts = counts
-        self._passes, self._model, self._tuning, self._point = passes, model, tuning, point
-        self._sample_cosines, self._locus_cosines = np.cos(tuning.sample_steps), np.cos(tuning.locus_steps)
+    def __init__(self, passes: Passes, model: Model, mode: Mode, tuning: Tuning, point: Point, counts: Counts) -> None:
+        self._passes, self._model, self._tuning, self._point, self._counts = passes, model, tuning, point, counts
+        self._jumper, self._cosines = Jumper(mode.prior, tuning.jumps), np.cos(tuning.steps)
+        self._mode = mode
+        #: The samples' slopes at the point, until the frequencies move.
+        self._here: Slope | None = None
 
-    def sweep(self, rng: Generator) -> float:
-        """Update everything once, and return the log-likelihood."""
-        point = self._point
+    def sweep(self, number: int, rng: Generator) -> float:
+        """Return the log-likelihood."""
+        log_likelihood = self._jump(rng)
+        if number % _SWEEPS_PER_LOCUS_STEP == 0:
+            self._step_frequencies(rng)
+            self._draw_corners(rng)
+            self._here = None
+        return log_likelihood
+
+    def _jump(self, rng: Generator) -> float:
+        point, power, f = self._point, self._model.power, self._point.f.astype(np.float32)
+        here = self._here = self._here or self._passes.slope(SAMPLES, point.q, f)
         if point.q.shape[1] > 1:
-            f = point.f.astype(np.float32)
-            here = self._sample_slope(point.q, f)
-            self._step_proportions(here, f, rng)
-            (self._swap_corners if rng.random() < _SWAP_SHARE else self._redraw_edges)(here, f, rng)
-            shape = _CONCENTRATION_ROUNDS, point.q.shape[1] + 1
-            draws = rng.standard_normal(shape), rng.standard_exponential(shape)
-            point.concentration = edges.draw_concentrations(point.q, point.concentration, *draws)
-        return self._step_frequencies(rng)
+            proposal = self._jumper.propose(power * here.gradient, point.parts, point.q, rng)
+            there = self._passes.slope(SAMPLES, proposal.q, f)
+            gains = proposal.gains - self._jumper.way_back(proposal, power * there.gradient, point.parts, point.q)
+            gains += power * (there.log_likelihood - here.log_likelihood)
+            accepted = gains + rng.standard_exponential(len(gains)) > 0
+            point.parts[accepted], point.q[accepted] = proposal.parts[accepted], proposal.q[accepted]
+            here.gradient[accepted] = there.gradient[accepted]
+            here.log_likelihood[accepted] = there.log_likelihood[accepted]
+        return float(here.log_likelihood.sum())
 
-    def _sample_slope(self, q: Doubles, f: Floats) -> Slope:
-        gradient, log_likelihood = self._passes.slope(SAMPLES, q, f)
-        return Slope(np.float32(self._model.power) * gradient, self._model.power * log_likelihood)
-
-    def _accept(self, here: Slope, there: Slope, tried: Doubles, gains: Doubles, rng: Generator) -> NDArray[np.bool_]:
-        accepted = there.log_likelihood - here.log_likelihood + gains + rng.standard_exponential(len(gains)) > 0
-        np.copyto(self._point.q, tried, where=accepted[:, None])
-        np.copyto(here.gradient, there.gradient, where=accepted[:, None])
-        np.copyto(here.log_likelihood, there.log_likelihood, where=accepted)
-        return accepted
-
-    def _step_proportions(self, here: Slope, f: Floats, rng: Generator) -> None:
-        q, tuning = self._point.q, self._tuning
-        fixed = self._point.concentration, tuning.curvatures, tuning.floors, self._sample_cosines
-        tried, energies = langevin.propose_proportions(q, here.gradient, *fixed, rng.standard_normal(q.shape))
-        there = self._sample_slope(tried, f)
-        gains = langevin.judge_proportions(q, tried, there.gradient, *fixed)
-        self._counts.samples += ~np.isnan(gains), self._accept(here, there, tried, gains + energies, rng)
-
-    def _typical_gradient(self, q: Doubles) -> Floats:
-        return (self._tuning.intercepts - np.einsum("iab,ib->ia", self._tuning.curvatures, q)).astype(np.float32)
-
-    def _redraw_edges(self, here: Slope, f: Floats, rng: Generator) -> None:
-        q, fixed = self._point.q, (self._point.concentration, self._tuning.curvatures)
-        draws = rng.random() < 0.5, rng.random((*q.shape, 2))
-        # A private allele makes the gradient near an edge misleading, so at times go by the typical quadratic alone.
-        blind = rng.random() < _BLIND_SHARE
-        slopes = self._typical_gradient(q) if blind else here.gradient
-        tried, gains, record = edges.propose_edges(q, slopes, *fixed, *draws)
-        there = self._sample_slope(tried, f)
-        changes = (self._typical_gradient(tried) if blind else there.gradient) - slopes
-        gains += edges.judge_edges(q, tried, changes, *fixed, record)
-        self._accept(here, there, tried, gains, rng)
-
-    def _swap_corners(self, here: Slope, f: Floats, rng: Generator) -> None:
-        """Swap each sample's largest proportion with another. One with few calls may belong in any corner."""
-        q, alpha, rows = self._point.q, self._point.concentration, np.arange(len(self._point.q))
-        largest = q.argmax(axis=1)
-        other = (largest + rng.integers(1, len(alpha), len(q))) % len(alpha)
-        tried, large, small = q.copy(), q[rows, largest], q[rows, other]
-        tried[rows, largest], tried[rows, other] = small, large
-        gains = (alpha[other] - alpha[largest]) * np.log(large / np.maximum(small, edges.NOTHING))
-        gains += np.where(small == 0, np.log(alpha[other] / alpha[largest]), 0)
-        self._accept(here, self._sample_slope(tried, f), tried, gains, rng)
-
-    def _step_frequencies(self, rng: Generator) -> float:
+    def _step_frequencies(self, rng: Generator) -> None:
         point, weights, q = self._point, self._model.weights, self._point.q.astype(np.float32)
-        fixed = point.tie, self._model.priors, self._tuning.factors, self._locus_cosines
+        fixed = point.tie, weights, self._tuning.factors, self._cosines
         here = self._passes.slope(LOCI, point.f, q)
         noise = rng.standard_normal(point.f.shape)
         angles, back, kept = langevin.propose_frequencies(point.loci, here.gradient, *fixed, noise)
-        tried = langevin.locus_states(angles, self._model.priors)
+        tried = langevin.locus_states(angles)
         there = self._passes.slope(LOCI, tried[:, FREQUENCY], q)
         margins = there.log_likelihood - here.log_likelihood + rng.standard_exponential(len(weights))
         distances = langevin.settle_frequencies(
-            point.loci, tried, there.gradient, *fixed, back, kept, margins, self._counts.loci
+            point.loci, tried, there.gradient, *fixed, back, kept, margins, self._counts.accepted
         )
         # Student's t is a normal whose precision has a gamma factor, which makes the tie conjugate.
         factors = rng.chisquare(TAILS + q.shape[1] - 1, len(weights)) / (TAILS + distances)
         point.tie = draw_tie(point.f, weights * factors, self._model.tied_loci, rng)
-        return float(here.log_likelihood.sum())
+        self._counts.tried += 1
+
+    def _draw_corners(self, rng: Generator) -> None:
+        """Move along the ridge, with no pass over the calls. The proportions follow in their next jumps.
+
+        Q and F hold each other so tightly that turns of each would take hundreds of sweeps to cross it. So the corners
+        are drawn from the fit's Gaussian for them, in which both are integrated out.
+        """
+        point, mode, called = self._point, self._mode, self._model.called
+        if mode.corner_errors.size:
+            noise = rng.standard_normal(mode.corner_errors.shape[::2])
+            drawn = np.eye(len(noise)) + np.einsum("abc,ac->ab", mode.corner_errors, noise)
+            corners = drawn @ corners_of(mode.q[called], point.q[called])
+            point.loci = langevin.states_at(point.f + _eased(point.f @ corners.T - point.f, point.f))

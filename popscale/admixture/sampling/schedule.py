@@ -6,17 +6,16 @@ from functools import partial
 import numpy as np
 
 from popscale import progress
-from popscale.admixture.sampling.chain import Chain, Round, advance, prolong, retune, start
+from popscale.admixture.sampling.chain import Chain, Origin, Round, advance, prolong, retune, start
 from popscale.admixture.sampling.moves import Model
 from popscale.admixture.sampling.verdict import Draws, align, judge
 from popscale.admixture.search import Settings
 from popscale.cohort.load import Cohort
 from popscale.engine.checkpoint import Checkpoints
-from popscale.kernels.likelihood import Floats
 
 # Burn-in is retuned at these shares of its length.
-_RETUNINGS = np.array([1, 3, 7, 15]) / 15
-_SHORTEST_ROUND = 250
+_RETUNINGS = np.array([1, 3]) / 3
+_SHORTEST_ROUND = 200
 # Chains in other modes get so many sweeps to find the best one.
 _PATIENCE = 1500
 # Draws of F are kept only if all chains' fit in so many bytes.
@@ -65,9 +64,9 @@ class Schedule:
         length = int(ends[ends > first][0]) - first
         return Round(first, length, thin=length + 1)
 
-    def _begin(self, origins: list[tuple[Floats, Floats]]) -> Sampling:
+    def _begin(self, origins: list[Origin]) -> Sampling:
         calls, settings = self.cohort.calls, self.settings
-        chains = calls.map(partial(start, self.model), [(self._stream(at), *each) for at, each in enumerate(origins)])
+        chains = calls.map(partial(start, self.model), [(self._stream(at), each) for at, each in enumerate(origins)])
         shape = settings.chains, settings.draws
         q, f = (
             np.zeros((*shape, n, self.k), np.float32) for n in (calls.samples, settings.drawn_loci(calls.loci, self.k))
@@ -118,8 +117,8 @@ class Schedule:
         state = replace(state, chains=[chain for chain, _ in results], sweeps=sweeps.stop)
         return state if sweeps.stop < within.first + within.length else self._after_round(state)
 
-    def run(self, checkpoints: Checkpoints, origins: list[tuple[Floats, Floats]]) -> Sampling:
-        """From these optima, one for each chain, or from the checkpoint."""
+    def run(self, checkpoints: Checkpoints, origins: list[Origin]) -> Sampling:
+        """From these origins, one for each chain, or from the checkpoint."""
         with progress.step(f"K={self.k}: sampling {self.settings.chains} chains", "sweeps") as report:
             begin, step = partial(self._begin, origins), partial(self._step, report)
             return checkpoints.iterate(f"K{self.k}-chains", Sampling, begin, step)

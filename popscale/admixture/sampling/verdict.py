@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from popscale.admixture.ancestries import order_like
+from popscale.admixture.ancestries import MODES_APART, order_like
 from popscale.admixture.sampling.chain import Chain
 from popscale.admixture.sampling.diagnostics import diagnose
 from popscale.defaults import RHAT_LIMIT
 from popscale.kernels.likelihood import Doubles, Floats
 
-# A run is judged by at most so many of Q's values, and so goes on until those are well inside the limit.
-_JUDGED_PROPORTIONS, _RHAT_GOAL, _ESS_GOAL = 4000, 1.04, 100
+# A run is judged by at most so many of Q's values. If that is not all, they must be well inside the limit.
+_JUDGED_PROPORTIONS, _RHAT_GOAL, _ESS_GOAL = 6000, 1.04, 100
 _DRIFTING = 1.2
-# Two chains sit in different modes if an ancestry's means differ by this much, and by so many SDs (both as RMS).
-_APART, _APART_SDS = 0.05, 3.0
+# Two chains sit in different modes if an ancestry's means differ as two fits' must, and by so many SDs, as RMS.
+_APART_SDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def align(chains: list[Chain], draws: Draws, length: int, called: NDArray[np.boo
     spread = np.sqrt((squares[best] - means[best] ** 2).mean(axis=0).clip(0))[order]
     orders = np.array([order_like(each, target) for each in means])
     gaps = np.sqrt([((each[:, own] - target) ** 2).mean(axis=0) for each, own in zip(means, orders, strict=True)])
-    return Alignment(orders, (gaps < np.maximum(_APART, _APART_SDS * spread)).all(axis=1))
+    return Alignment(orders, (gaps < np.maximum(MODES_APART, _APART_SDS * spread)).all(axis=1))
 
 
 class Verdict(NamedTuple):
@@ -67,7 +67,6 @@ def judge(draws: Draws, alignment: Alignment, called: NDArray[np.bool_]) -> Verd
     q_rhat, q_ess = diagnose(alignment.apply(draws.q[:, :, judged])[alignment.used])
     worst = diagnose(alignment.apply(draws.concentration)[alignment.used])[0].max()
     rhat, ess = np.quantile(q_rhat, 0.99), np.quantile(q_ess, 0.01)
-    enough = (
-        worst < RHAT_LIMIT and rhat < _RHAT_GOAL and ess >= min(_ESS_GOAL, alignment.used.sum() * draws.q.shape[1] / 8)
-    )
+    goal = RHAT_LIMIT if len(judged) == called.sum() else _RHAT_GOAL
+    enough = worst < RHAT_LIMIT and rhat < goal and ess >= min(_ESS_GOAL, alignment.used.sum() * draws.q.shape[1] / 8)
     return Verdict(bool(enough), bool(rhat > _DRIFTING or worst > _DRIFTING**2 or not alignment.used.all()))

@@ -1,0 +1,1 @@
+"""The default estimate: posterior means under priors learned from the cohort, without sampling."""
