@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import popscale
-from popscale.cli.session import session
+from popscale.cli.session import importing, session
 from popscale.defaults import RATE
 from popscale.errors import OptionError
 
@@ -94,7 +94,8 @@ class Analysis(Machine):
     def run(self, method: str, source: Genotypes, **options: Any) -> None:
         """Read the source, call the API function of this name, and save its result."""
         with self.session() as kept:
-            from popscale.results.folder import ResultFolder
+            with importing():
+                from popscale.results.folder import ResultFolder
 
             if source.label_column and not (source.labels or options.get("supervised") or options.get("panel")):
                 raise OptionError("--label-column has no table. Give one with --labels, --supervised or --panel.")

@@ -1,5 +1,6 @@
 """What surrounds every command: its threads or cluster, its messages, signals and exit code."""
 
+import gc
 import io
 import logging
 import signal
@@ -21,6 +22,17 @@ class _Terminated(KeyboardInterrupt):
 
 def _terminate(*_: object) -> None:
     raise _Terminated
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """The libraries' objects never die, and searching them for garbage would take a tenth of a small run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager
