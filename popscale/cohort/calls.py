@@ -91,8 +91,12 @@ def _in_folds(masks: Words, block: Block) -> Block:
     return Block(*place, {weight: keep_calls(words, masks, *place) for weight, words in block.layers.items()})
 
 
-def _as_flags(samples: NDArray[np.bool_]) -> Words:
-    return np.packbits(np.pad(samples, (0, -len(samples) % TILE)), bitorder="little").view(np.uint64)
+def _as_flags(marks: NDArray[np.bool_]) -> Words:
+    """A word for each 64 along the last axis."""
+    count = marks.shape[-1]
+    padded = np.zeros((*marks.shape[:-1], count + -count % TILE), bool)
+    padded[..., :count] = marks
+    return np.packbits(padded, axis=-1, bitorder="little").view(np.uint64)
 
 
 def _flagged(flags: Words, words: Words, first_tile: int) -> Words:
@@ -138,7 +142,7 @@ def _dosage_variances(block: Block, own: Floats, other: Floats) -> Sums:
 
 
 def _tallies(block: Block, own: Floats, other: Floats) -> Sums:
-    groups = np.array([_as_flags(flags) for flags in other.T > 0])
+    groups = _as_flags(other.T > 0)
     tallies = np.zeros((len(own), len(groups), 4), np.int32)
     for weight, words in block.layers.items():
         counts = count_by_sample(hard_calls(words), groups)[: len(own)]

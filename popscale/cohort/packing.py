@@ -161,18 +161,22 @@ def add_packing(graph: Graph, source: Loci, first_locus: int) -> list[Piece]:
 
 
 def rows_of(rows: NDArray[np.int64], first_locus: int, blocks: Iterable[Block]) -> _Packed:
-    """Some rows of blocks that lie side by side, as a piece of another matrix."""
-    row = sorted(blocks, key=lambda block: block.first_tile)
-    tile, line = np.divmod(rows - row[0].first_locus, TILE)
-    stop = row[-1].first_tile + next(iter(row[-1].layers.values())).shape[1]
-    layers: dict[float, Words] = {}
-    for weight in {weight for block in row for weight in block.layers}:
-        holders = [block for block in row if weight in block.layers]
-        parts = in_one_form([block.layers[weight][tile, :, :, line] for block in holders])
-        layers[weight] = np.zeros((len(rows), stop - row[0].first_tile, parts[0].shape[2]), parts[0].dtype)
-        for block, part in zip(holders, parts, strict=True):
-            layers[weight][:, block.first_tile - row[0].first_tile :][:, : part.shape[1]] = part
-    return _Packed(first_locus, row[0].first_tile, layers)
+    """Some rows of a rectangle of blocks, as a piece of another matrix."""
+    found: dict[float, dict[tuple[int, int], NDArray[Any]]] = {}
+    edges: set[int] = set()
+    for block in blocks:
+        for weight, words in block.layers.items():
+            first, stop = np.searchsorted(rows, (block.first_locus, block.first_locus + len(words) * TILE))
+            tile, line = np.divmod(rows[first:stop] - block.first_locus, TILE)
+            found.setdefault(weight, {})[first, block.first_tile] = words[tile, :, :, line]
+            edges |= {block.first_tile, block.first_tile + words.shape[1]}
+    first_tile, layers = min(edges), {}
+    for weight, by_corner in found.items():
+        parts = in_one_form(list(by_corner.values()))
+        layers[weight] = np.zeros((len(rows), max(edges) - first_tile, parts[0].shape[2]), parts[0].dtype)
+        for (row, column), part in zip(by_corner, parts, strict=True):
+            layers[weight][row:, column - first_tile :][: len(part), : part.shape[1]] = part
+    return _Packed(first_locus, first_tile, layers)
 
 
 def overlap(first: int, count: int, wanted: range) -> tuple[slice, slice]:

@@ -67,8 +67,10 @@ class Census:
 
 
 def take_census(calls: Calls, snps: int) -> Census:
-    rows = np.arange(calls.loci)[:, None]
-    tallies = calls.tallies((rows % _SETS == np.arange(_SETS)) & (rows < snps))
+    sets = np.zeros((calls.loci, _SETS), bool)
+    for each in range(_SETS):
+        sets[each:snps:_SETS, each] = True
+    tallies = calls.tallies(sets)
     totals = tallies.sum(axis=1, dtype=np.int64)
     kinds, _ = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(tallies.reshape(len(tallies), -1)), index=False))
     is_telling = totals[:, :3].sum(axis=1) - totals[:, :3].max(axis=1) >= _FEWEST_TELLING

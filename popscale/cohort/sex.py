@@ -34,7 +34,7 @@ class Numbering:
 
     def last(self, count: int) -> Numbers:
         """The highest-numbered contigs that have loci, in rising order."""
-        present = np.intersect1d(np.flatnonzero(self.numbers), self.contigs)
+        present = np.flatnonzero(self.numbers * np.bincount(self.contigs, minlength=len(self.numbers)))
         return present[np.argsort(self.numbers[present])][-count:]
 
 
@@ -46,10 +46,12 @@ def lacks_heterozygotes(seen: Numbers, expected: Numbers) -> Numbers:
     return (expected >= _LEAST_EXPECTED) & (seen <= ERROR_HETEROZYGOTES * expected)
 
 
-def _heterozygotes(calls: Calls, axis: int, frequency: Numbers, design: Numbers) -> tuple[Numbers, Numbers]:
-    """Those seen, and those due under Hardy-Weinberg proportions, times `design`."""
+def _heterozygotes(calls: Calls, axis: int, frequency: Numbers, groups: Numbers) -> tuple[Numbers, Numbers]:
+    """Those seen, and those due under Hardy-Weinberg proportions, in each of some groups along the other axis."""
+    can_count = axis == SAMPLES and not calls.uncertain
+    seen = calls.tallies(groups)[..., 1].astype(np.float32) if can_count else calls.product(axis, (0, 1, 0), groups)
     due = 2 * frequency * (1 - frequency)
-    return calls.product(axis, (0, 1, 0), design), calls.product(axis, due[:, None], design)
+    return seen, calls.product(axis, due[:, None], groups)
 
 
 def _expected(seen: Numbers, due: Numbers, all_seen: Numbers, all_due: Numbers) -> Numbers:
@@ -62,9 +64,10 @@ def with_inferred_males(calls: Calls, frequency: Numbers, numbering: Numbering, 
     last = numbering.last(2 * _LAST_NUMBERS)
     if (sexes == MALE).any() or len(last) < 2:
         return sexes
-    design = np.zeros((calls.loci, len(last) + 1), np.float32)
-    design[: len(numbering.contigs)] = np.column_stack([numbering.contigs[:, None] == last, numbering.contigs >= 0])
-    seen, due = _heterozygotes(calls, SAMPLES, frequency, design)
+    is_member = np.column_stack([np.arange(len(numbering.numbers))[:, None] == last, np.ones(len(numbering.numbers))])
+    groups = np.zeros((calls.loci, len(last) + 1), np.float32)
+    groups[: len(numbering.contigs)] = is_member.astype(np.float32).take(numbering.contigs, axis=0)
+    seen, due = _heterozygotes(calls, SAMPLES, frequency, groups)
     lacking = lacks_heterozygotes(seen, _expected(seen, due, seen[:, -1:], due[:, -1:]))[:, :-1]
     shares = lacking.mean(axis=0)
     # A cross or a selfed line leaves whole chromosomes homozygous too, but any of them alike.

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import groupby, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,13 +151,17 @@ class BlockMatrix:
         """A matrix of some rows, in rising order. `extract(rows, their new first, blocks)` makes a piece of them."""
         name, pieces = f"rows-{uuid.uuid4().hex}", []
         graph: Graph = {}
+        extents = self._grid.extents[ROWS]
+        firsts = np.searchsorted(rows, [0, *(extent.stop for extent in extents)]).tolist()
         for (band, span), patch in self._patches.items():
-            for block in band:
-                extent = self._grid.extents[ROWS][block]
-                if len(mine := rows[part := slice(*np.searchsorted(rows, (extent.start, extent.stop)).tolist())]):
-                    work = partial(_with_blocks, partial(extract, mine, part.start), {block}, set(span))
-                    key = _add(graph, (name, block, span.start), work, patch)
-                    pieces.append(Piece(key, part, self._grid.extent(COLUMNS, span)))
+            used = [block for block in band if firsts[block] < firsts[block + 1]]
+            # Blocks that give few rows share a task, up to about one block's worth.
+            for _, together in groupby(used, lambda block: firsts[block] // extents[0].stop):
+                blocks = list(together)
+                part = slice(firsts[blocks[0]], firsts[blocks[-1] + 1])
+                work = partial(_with_blocks, partial(extract, rows[part], part.start), set(blocks), set(span))
+                key = _add(graph, (name, blocks[0], span.start), work, patch)
+                pieces.append(Piece(key, part, self._grid.extent(COLUMNS, span)))
         shape = len(rows), self.shape[COLUMNS]
         return BlockMatrix(
             self._executor, shape, self._nbytes * len(rows) // self.shape[ROWS], graph, pieces, assemble, beside=True
