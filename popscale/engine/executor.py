@@ -34,6 +34,8 @@ Graph = dict[Hashable, Any]
 _BASELINE = 400e6
 _PER_THREAD = 50e6
 _PIECES_PER_THREAD = 4
+# Half of what the arrays of a chunk may take together.
+_LARGEST_REUSED = 2**24
 # The bytes of blocks in one task. It bounds the size of a task's sums, and the wait after Ctrl-C.
 _BYTES_PER_TASK = 128e6
 
@@ -190,6 +192,14 @@ class Resources(NamedTuple):
         return Path(folder.path) if (folder := self.folder) and is_local(folder) else None
 
 
+def _reuse_freed_memory() -> None:
+    """glibc gives back free memory past twice the largest block yet freed (mallopt(3), M_MMAP_THRESHOLD).
+
+    Until one is large, each chunk's arrays have their pages faulted in anew, which takes a fifth of reading a VCF.
+    """
+    bytes(_LARGEST_REUSED)
+
+
 @contextmanager
 def open_executor(resources: Resources, reserved: int) -> Iterator[Executor]:
     """The executor for one job, whose coordinator needs `reserved` bytes for parameters."""
@@ -202,6 +212,7 @@ def open_executor(resources: Resources, reserved: int) -> Iterator[Executor]:
             f"This run needs about {needed / 1e6:,.0f} MB before any genotypes, and the memory limit is "
             f"{limit / 1e6:,.0f} MB. Raise --memory or the job's allocation, or use fewer threads or a smaller K."
         )
+    _reuse_freed_memory()
     executor: Executor
     if client:
         from popscale.engine.cluster import Cluster
