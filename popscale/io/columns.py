@@ -16,6 +16,7 @@ from upath import UPath
 
 from popscale import variables
 from popscale.errors import InputError
+from popscale.io.sites import known_text
 from popscale.io.tables import ROWS_TO_JUDGE_BY, number, read_lines, split_line
 from popscale.paths import existing_file, with_extension
 from popscale.variables import FEMALE, MALE, UNKNOWN_SEX
@@ -162,7 +163,7 @@ def site_variables(contigs: Texts, names: Texts, positions: NDArray[np.int64], a
         variant_contig=indices.astype(np.int32),
         variant_position=positions,
         variant_length=np.fromiter(map(len, alleles[:, 0]), np.int32),
-        variant_id=names.copy(),
+        variant_id=known_text(names.copy()),
         variant_id_mask=names == ".",
-        variant_allele=alleles,
+        variant_allele=known_text(alleles),
     )

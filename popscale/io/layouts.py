@@ -22,7 +22,7 @@ _LEAST_LOG = -50
 
 _NO_NUMBER = "sample {{sample}} has a depth, likelihood or dosage in {name} that is no such number. Mend it"
 _MISFIT = (
-    "sample {{sample}} has {count:.0f} values of {name}, which fit no call of {alleles} alleles. "
+    "sample {{sample}} has {count:.0f} values of {name}, which fit no call of {alleles:.0f} alleles. "
     "Mend the field, or give --evidence calls to use GT alone"
 )
 
@@ -35,8 +35,12 @@ def logs_of_depths(ref: NDArray[Any], alt: NDArray[Any], error: float = READ_ERR
 
 def normalised(logs: Floats) -> Floats:
     """From `[3, ...]` base-10 logarithms."""
-    scaled = np.exp(np.maximum(logs - logs.max(axis=0), _LEAST_LOG) * np.float32(np.log(10)))
-    return scaled / scaled.sum(axis=0)
+    scaled = logs - logs.max(axis=0)
+    np.maximum(scaled, _LEAST_LOG, out=scaled)
+    scaled *= np.float32(np.log(10))
+    np.exp(scaled, out=scaled)
+    scaled /= scaled.sum(axis=0)
+    return scaled
 
 
 def _joined(join: Join, *parts: Floats) -> Floats:
@@ -78,7 +82,7 @@ class Reading:
     def _alleles(self, name: str) -> NDArray[Any]:
         """A local field has values for REF and the alleles of LAA alone."""
         if not name.startswith("L"):
-            return self.fields.alleles[self.cells[0]].astype(np.float32)
+            return self.fields.alleles.astype(np.float32).take(self.cells[0])
         return 1 + self._fold("LAA", "sum").length.clip(0) if self._has("LAA") else np.ones(len(self.calls))
 
     def _by_genotype(self, name: str, join: Join) -> tuple[Floats, Flags]:
@@ -90,22 +94,25 @@ class Reading:
         is_diploid = count == alleles * (alleles + 1) / 2
         # Old headers declare three values, which mean nothing at a site with more alleles.
         is_void = (count <= 0) | ((count == 1) & (listed == 1)) | ((self.numbers.get(name) == "3") & (alleles > 2))
-        one, other = self.calls.T
+        one, other = self.calls.T.copy()
         # A tool that doubles haploid calls leaves their two values.
         may_be_haploid = (other < 0) | ((one == other) & (alleles == 2))
         is_haploid = (count == alleles) & may_be_haploid & ~is_void
         fits = is_diploid | is_haploid
-        self._refuse(~fits & ~is_void, _MISFIT, name=name, count=count, alleles=listed.astype(int))
+        self._refuse(~fits & ~is_void, _MISFIT, name=name, count=count, alleles=listed)
         if is_haploid.any():
             rest = np.where(is_haploid & ~np.isnan(np.fmax(mixed, rest)), _joined(join, mixed, rest), rest)
         covers = fits & ~np.isnan(first + rest) & (is_haploid | ~np.isnan(mixed))
-        return np.where(covers, np.stack([first, mixed, rest]), np.float32(np.nan)), is_haploid & covers
+        values = np.stack([first, mixed, rest])
+        values[:, ~covers] = np.nan
+        return values, is_haploid & covers
 
     def _genotype_logs(self, name: str) -> Floats:
         is_phred = name.endswith("PL")
         values, is_haploid = self._by_genotype(name, "least" if is_phred else "greatest")
         if is_phred:
-            values = np.where(values.min(axis=0) < 0, np.float32(np.nan), values * np.float32(-0.1))
+            values[:, values.min(axis=0) < 0] = np.nan
+            values *= np.float32(-0.1)
         values[1, is_haploid] = -np.inf
         return values
 
@@ -117,7 +124,7 @@ class Reading:
         # VarScan's AD counts ALT alone, and its RD counts REF.
         is_alt_alone = np.full(len(first), number in ("1", "A")) | (~np.isnan(ref) & (count < alleles))
         fits = is_alt_alone | (count == alleles) | ((count == 2) & ((alleles == 1) | (number == "2")))
-        self._refuse(~fits & (first + others > 0), _MISFIT, name=name, count=count, alleles=alleles.astype(int))
+        self._refuse(~fits & (first + others > 0), _MISFIT, name=name, count=count, alleles=alleles)
         ref, alt = np.where(is_alt_alone, ref, first), np.where(is_alt_alone, first + others, others)
         return logs_of_depths(np.where(fits & (count > 0) & (ref >= 0) & (alt >= 0), ref, np.nan), alt)
 
@@ -133,7 +140,8 @@ class Reading:
                 logs = found
             else:
                 logs[:, lacking] = found
-        logs[1, (self.calls[:, 0] >= 0) & (self.calls[:, 1] == PADDING) & ~np.isnan(logs[0])] = -np.inf
+        first, second = self.calls.T.copy()
+        logs[1, (first >= 0) & (second == PADDING) & ~np.isnan(logs[0])] = -np.inf
         return logs
 
     def _written_haploid(self) -> Flags:
@@ -148,7 +156,7 @@ class Reading:
         alts = np.maximum(self._alleles(name) - 1, 1)
         is_haploid = self._written_haploid() if name == "DS" else count == alts
         fits = (count == alts) | (count == (1 if name == "DS" else 2 * alts))
-        self._refuse(~fits & (count > 0), _MISFIT, name=name, count=count, alleles=alts.astype(int) + 1)
+        self._refuse(~fits & (count > 0), _MISFIT, name=name, count=count, alleles=alts + 1)
         dosages = _joined("sum", first, mixed, rest)
         self._refuse(dosages > 2 + ROUNDING * alts, _NO_NUMBER, name=name)
         # Some tools write a haploid's dosage as if it had two copies.

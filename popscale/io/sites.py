@@ -29,6 +29,11 @@ def plain_name(contig: str) -> str:
     return re.sub(r"^chr(om(osome)?)?_?|(?<=\d)\.0$", "", contig.strip().lower())
 
 
+def known_text(cells: NDArray[np.object_]) -> xr.Variable:
+    """Strings for `variables.dataset`. Given a bare array, xarray copies every string twice in looking for dates."""
+    return xr.Variable([f"axis{axis}" for axis in range(cells.ndim)], cells, fastpath=True)
+
+
 def allele_table(joined: NDArray[np.object_]) -> NDArray[np.object_]:
     """`variant_allele`, from each variant's alleles with commas between."""
     kinds, lists = pd.factorize(joined)

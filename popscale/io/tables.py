@@ -189,7 +189,8 @@ def as_cells(values: Sequence[Any] | NDArray[Any]) -> list[str]:
         cells = b"".join(fixed_point(np.nan_to_num(array)[:, None], "\n")).decode().split()
         return ["NA" if absent else cell for cell, absent in zip(cells, np.isnan(array).tolist(), strict=True)]
     cells = list(map(str, array.tolist()))
-    return list(map(as_text, cells)) if re.search(r'["\t\r\n=@+-]', "".join(cells)) else cells
+    joined = "".join(cells)
+    return list(map(as_text, cells)) if any(mark in joined for mark in '"\t\r\n=@+-') else cells
 
 
 def write_table(path: UPath, columns: Mapping[str, Any] | Sequence[tuple[str, Any]]) -> None:

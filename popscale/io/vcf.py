@@ -23,7 +23,7 @@ from popscale.io.beagle import BEAGLE_HEADER, Beagle
 from popscale.io.bgzf import Place, Source
 from popscale.io.fields import EVIDENCE_FIELDS, Fields, Format, Opener, global_calls
 from popscale.io.lazy import CHUNK_CALLS, from_functions, lazy_calls
-from popscale.io.sites import allele_table, filter_variables
+from popscale.io.sites import allele_table, filter_variables, known_text
 from popscale.io.vcf_header import MOST_ALLELES, Header, Site
 from popscale.io.vcf_text import PADDING_BYTES, VcfText
 from popscale.variables import MISSING
@@ -53,8 +53,8 @@ class _Stretch(NamedTuple):
 def _as_columns(sites: list[Site]) -> list[NDArray[Any]]:
     """Sites repeat their contigs, alleles and filters, so equal strings are kept once."""
     return [
-        np.array(list(map(sys.intern, cells)) if dtype is object else cells, dtype)
-        for cells, dtype in zip(zip(*sites, strict=True), _SITE_TYPES, strict=True)
+        np.array(list(map(sys.intern, cells)) if name in ("contig", "alleles", "filters") else cells, dtype)
+        for name, cells, dtype in zip(Site._fields, zip(*sites, strict=True), _SITE_TYPES, strict=True)
     ]
 
 
@@ -161,9 +161,9 @@ def _site_variables(header: Header, stretches: list[_Stretch]) -> xr.Dataset:
         variant_contig=contig_ids.get_indexer(pd.Index(contigs, dtype=object)).astype(np.int32),
         variant_position=positions,
         variant_length=lengths,
-        variant_id=ids,
+        variant_id=known_text(ids),
         variant_id_mask=ids == ".",
-        variant_allele=allele_table(alleles),
+        variant_allele=known_text(allele_table(alleles)),
         variant_quality=quality,
         **filter_variables(filters, header.filters),
     )

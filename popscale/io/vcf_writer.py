@@ -30,8 +30,8 @@ class Field(NamedTuple):
 
 def alt_alleles(alleles: NDArray[Any]) -> NDArray[np.object_]:
     """As VCF's ALT column."""
-    alt = np.full(len(alleles), "", object)
-    for column in alleles.astype(object).T[1:]:
+    alt = alleles[:, 1].astype(object) if alleles.shape[1] > 1 else np.full(len(alleles), "", object)
+    for column in alleles[:, 2:].astype(object).T:
         alt = np.where((alt == "") | (column == ""), alt + column, alt + "," + column)
     return np.where((alt == "") | (alt == "0"), ".", alt)
 

@@ -55,9 +55,12 @@ class Evidence(NamedTuple):
 
 def genotype_of(calls: NDArray[Any]) -> NDArray[np.uint8]:
     """0, 1 or 2 ALT alleles, or 3 if one is missing. A haploid call reads as a homozygote."""
-    first = calls[..., 0]
-    second = np.where(calls[..., -1] == PADDING, first, calls[..., -1])
-    return np.where((first | second) < 0, np.uint8(3), (first > 0).view(np.uint8) + (second > 0))
+    # NumPy is several times faster on adjacent bytes, and with no `where`.
+    first, last = calls[..., 0].copy(), calls[..., -1].copy()
+    is_haploid = last == PADDING
+    alts = (first > 0).view(np.uint8) + ((last > 0) | (is_haploid & (first > 0)))
+    is_missing = (first < 0) | ((last < 0) & ~is_haploid)
+    return alts | is_missing * np.uint8(3)
 
 
 def certain_likelihoods(calls: NDArray[Any]) -> Floats:
@@ -99,6 +102,8 @@ def _imputed(reading: Reading, names: tuple[str, ...], logs: Floats) -> tuple[Fl
 
     A caller's own posteriors come with those, and add only its prior. It leaves GT missing if there are no reads.
     """
+    if not names:
+        return np.full(len(reading.calls), np.nan, np.float32), np.zeros(len(reading.calls), bool)
     dosages, is_haploid = reading.dosages(name for name in names if not name.endswith("GP"))
     lacking = np.isnan(dosages) & np.isnan(logs[0])
     dosages[lacking], is_haploid[lacking] = reading.of(lacking).dosages(name for name in names if name.endswith("GP"))
@@ -170,6 +175,7 @@ def _uncertain(fields: Fields, rule: Rule, calls: Genotypes, void: Flags) -> tup
         genotype = genotype_of(reading.calls)
         is_called = genotype == np.arange(3, dtype=np.uint8)[:, None]
         likelihoods[:, (is_called & (likelihoods >= _SURE)).any(axis=0)] = np.nan
+    if rule.posteriors and not rule.always:
         dosages[np.abs(dosages + dosages * is_haploid - genotype) <= ROUNDING] = np.nan
     return reading, likelihoods, dosages
 
@@ -183,10 +189,10 @@ def weigh(rule: Rule, opener: Opener) -> Evidence:
         reading, doubtful, imputed = _uncertain(fields, rule, calls, void)
     if rule.reads:
         likelihoods, in_doubt = certain_likelihoods(calls), np.flatnonzero(~np.isnan(doubtful[0]))
-        rows, samples = (each[in_doubt] for each in reading.cells)
-        places = 3 * (rows * void.shape[1] + samples)
+        rows, samples = reading.cells
+        places = 3 * (rows * void.shape[1] + samples).take(in_doubt)
         for genotype, values in enumerate(doubtful):
-            likelihoods.put(places + genotype, values[in_doubt])
+            likelihoods.reshape(-1)[genotype:][places] = values.take(in_doubt)
     if rule.posteriors:
         dosages = np.full(void.shape, np.nan, np.float32)
         dosages[reading.cells] = imputed

@@ -192,8 +192,22 @@ def _digits(text: Pointer, at: int, value: float) -> tuple[float, int]:
 
 
 @device
+def _short_integer(text: Pointer, at: int) -> tuple[int, int]:
+    """Up to three digits and where they end. It has no branch, since a processor cannot foresee how many there are."""
+    value, length, goes_on = 0, 0, True
+    for place in range(3):
+        digit = int(np.uint8(text[at + place] - _ZERO))
+        goes_on &= digit < 10
+        value, length = value + goes_on * (9 * value + digit), length + goes_on
+    return value, at + length
+
+
+@device
 def number(text: Pointer, at: int) -> tuple[float, int]:
     """The decimal number that starts here, or NaN, and where it ends."""
+    whole, end = _short_integer(text, at)
+    if (end > at) & (_ends_field(text[end]) | (text[end] == _COMMA)):
+        return float(whole), end
     negative = text[at] == _MINUS
     start = at + (negative or text[at] == _PLUS)
     value, at = _digits(text, start, 0.0)
