@@ -48,7 +48,7 @@ def peer_error(ds: xr.Dataset, peer: Path, scratch: Path, threads: int) -> float
 def scenarios(options: Any) -> None:
     frequencies, ratios = hapmap_frequencies(options.data), []
     measures = "AB Q", "RMSE Q", "AB F", "RMSE F", "Covered", "Converged", "Seconds"
-    header("Q from Dirichlet", "Data", *measures, "Floor", "Peer")
+    header("Q from Dirichlet", "Data", *measures, "Floor", "Peer", "fit")
     for number, mixture in enumerate(SCENARIOS):
         cohorts = [simulate(frequencies, mixture, 100 * each + number) for each in range(options.replicates)]
         stems = (options.scratch / f"scenario{number}-{each}" for each in range(options.replicates))
@@ -58,7 +58,8 @@ def scenarios(options: Any) -> None:
                 for ds, stem in zip(cohorts, stems, strict=True)
             ]
         )
-        bounds = f"{np.mean([floor(ds, mixture) for ds in cohorts]):.4f}", f"{peer:.4f}"
+        fit = np.mean([errors(popscale.fit(ds, k=len(mixture[0]), threads=options.threads))[1] for ds in cohorts])
+        bounds = f"{np.mean([floor(ds, mixture) for ds in cohorts]):.4f}", f"{peer:.4f}", f"{fit:.4f}"
         for name, dropped in SOURCES.items():
             figures = []
             for ds in cohorts:
@@ -68,7 +69,7 @@ def scenarios(options: Any) -> None:
                 figures.append([*errors(result), *checks, time.perf_counter() - began])
             *means, covered, converged, seconds = np.mean(figures, axis=0)
             cells = *(f"{mean:.4f}" for mean in means), f"{covered:.1%}", f"{converged:.0%}", f"{seconds:.0f}"
-            row(" + ".join(map(str, mixture)), name, *cells, *(("", "") if dropped else bounds))
+            row(" + ".join(map(str, mixture)), name, *cells, *(("",) * len(bounds) if dropped else bounds))
             ratios += [] if dropped else [means[1] / peer]
     print(f"RMSE of Q over the peer's, geometric mean: {np.exp(np.log(ratios).mean()):.2f}\n")
 
@@ -80,20 +81,22 @@ def scenarios(options: Any) -> None:
     )
 
 
+def mosaic(folder: Path, name: str, count: int, references: int) -> tuple[xr.Dataset, NDArray[Any]]:
+    """Some admixed people and then unlabelled references, and the true proportions of the former."""
+    admixed = popscale.read(folder / f"{name}.vcf.gz").isel(samples=slice(count))
+    parts = [admixed, popscale.read(folder / f"ref{references}.vcf.gz")]
+    ds = xr.concat(parts, "samples", data_vars="minimal", coords="minimal", compat="override").compute()
+    truth = np.load(folder / f"{name}.truth.npz")
+    k, lengths = len(truth["names"]), np.gradient(truth["position"].astype(float))
+    of_haplotypes = np.average(np.eye(k)[truth["ancestry"][:, : 2 * count]], axis=0, weights=lengths)
+    return ds, of_haplotypes.reshape(count, 2, k).mean(axis=1)
+
+
 def mosaics(data: Path) -> None:
     header("Case", "People", "Covered", "Covered, assuming no LD")
     for case, name, count, references in MOSAICS:
-        folder = data / "local-cases" / case
-        admixed = popscale.read(folder / f"{name}.vcf.gz").isel(samples=slice(count))
-        parts = [admixed, popscale.read(folder / f"ref{references}.vcf.gz")]
-        ds = xr.concat(parts, "samples", data_vars="minimal", coords="minimal", compat="override").compute()
-        truth = np.load(folder / f"{name}.truth.npz")
-        k, lengths = len(truth["names"]), np.gradient(truth["position"].astype(float))
-        shares = (
-            np.average(np.eye(k)[truth["ancestry"][:, : 2 * count]], axis=0, weights=lengths)
-            .reshape(count, 2, k)
-            .mean(axis=1)
-        )
+        ds, shares = mosaic(data / "local-cases" / case, name, count, references)
+        k = shares.shape[1]
         results = (popscale.posterior(ds, k=k, assume_unlinked=unlinked, max_sweeps=1200) for unlinked in (False, True))
         row(case, count, *(f"{coverage(result.isel(samples=slice(count)), shares):.1%}" for result in results))
 

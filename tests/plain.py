@@ -146,3 +146,35 @@ def directory_of(pid):
         return psutil.Process(pid).cwd()
     except psutil.Error:
         return None
+
+
+def drawn_from(q, variants, seed, **options):
+    """A simulated cohort with these proportions."""
+    ds = popscale.simulate_cohort(samples=len(q), variants=variants, k=q.shape[1], seed=seed, **options)
+    h = ds.true_variant_ancestry_frequency.values @ q.T
+    calls = (np.random.default_rng(seed).random((*h.shape, 2), np.float32) < h[..., None]).astype(np.int8)
+    kept = ds.drop_vars(["sample_label", "call_genotype_mask"], errors="ignore")
+    return kept.assign(variables.dataset(call_genotype=calls, true_sample_ancestry=q))
+
+
+def against_truth(result, name="sample_ancestry"):
+    """A result's variable, with its ancestries in the order of the true ones."""
+    overlaps = result.true_sample_ancestry.values.T @ np.nan_to_num(result.sample_ancestry.values)
+    return result[name].values[:, linear_sum_assignment(overlaps, maximize=True)[1]]
+
+
+def error(result):
+    return np.sqrt(np.mean((against_truth(result) - result.true_sample_ancestry.values) ** 2))
+
+
+def coverage(result):
+    """Of the true shares from 0.05 to 0.95, by 1.96 standard errors."""
+    truth = result.true_sample_ancestry.values
+    covered = np.abs(against_truth(result) - truth) < 1.96 * against_truth(result, "sample_ancestry_sd")
+    return covered[(truth > 0.05) & (truth < 0.95)].mean()
+
+
+def with_calls(ds, calls):
+    """The same loci, with other people."""
+    ids = np.array([f"s{number}" for number in range(calls.shape[1])], object)
+    return ds.drop_dims("samples").assign(variables.dataset(call_genotype=calls, sample_id=ids))

@@ -143,4 +143,6 @@ def test_correlation_and_kinship_skip_missing_calls(seed):
     assert r2 == pytest.approx(np.corrcoef(g[:2, np.isfinite(g[0] + g[1])])[0, 1] ** 2, abs=1e-6)
     one, two = g[np.isfinite(g[:, 3] + g[:, 70])][:, [3, 70]].T
     expected = 0.5 - ((one - two) ** 2).sum() / (4 * min((one == 1).sum(), (two == 1).sum()))
-    assert kinships(by_sample(lines), np.array([70]), np.array([3]), 1)[0, 0] == pytest.approx(expected, abs=1e-6)
+    assert kinships(by_sample(lines), np.array([70]), np.array([3]), 1, np.zeros(128, np.float32))[
+        0, 0
+    ] == pytest.approx(expected, abs=1e-6)

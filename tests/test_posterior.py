@@ -11,9 +11,11 @@ from scipy.signal import lfilter
 
 import popscale
 from popscale import OptionError
+from popscale.admixture.model import ProportionPrior
 from popscale.admixture.sampling import schedule
-from popscale.admixture.sampling.chain import advance
+from popscale.admixture.sampling.chain import Origin, advance
 from popscale.admixture.sampling.diagnostics import diagnose
+from popscale.admixture.sampling.moves import Mode
 from popscale.cli import main
 from popscale.engine.executor import Threads
 
@@ -50,6 +52,17 @@ def test_repeated_snps_do_not_narrow_the_intervals(small, arrange):
     assert 0.93 < repeated.sample_ancestry_sd.mean() / once.sample_ancestry_sd.mean() < 1.15
 
 
+def test_informative_snps_that_lie_far_apart_are_all_kept():
+    rng, home = np.random.default_rng(0), np.arange(200) % 2
+    f = np.where(home == rng.integers(2, size=(150, 1)), 0.1, 0.9)
+    calls = (rng.random((150, 200, 2)) < f[..., None]).astype(np.int8)
+    for spacing in (8_000_000, 1000):
+        ds = plain.dataset(
+            calls, (np.arange(150) // 7).astype(str), variant_position=(np.arange(150) % 7 + 1) * spacing
+        )
+        assert popscale.posterior(ds, **SHORT | {"k": 2}).variant_used.all()
+
+
 def test_neither_threads_nor_stretches_nor_a_stop_change_a_bit(small, monkeypatch, tmp_path):
     expected = popscale.posterior(small, threads=2, **SHORT)
     monkeypatch.setattr(schedule, "_LONGEST_STRETCH", 3)
@@ -81,8 +94,10 @@ def test_chains_in_different_modes_are_not_averaged(monkeypatch, caplog):
     ds = plain.dataset(
         (rng.random((2000, 80, 2)) < (0.5 + left * (-1) ** home + up * (-1) ** (home // 2))[..., None]).astype(np.int8)
     )
+    prior = ProportionPrior(np.array([0.45, 0.45, 0.1]), np.ones((1, 2)))
     origins = [
-        (np.eye(2)[split] * 0.98 + 0.01, 0.5 + axis * (1, -1)) for split, axis in ((home % 2, left), (home // 2, up))
+        Origin(Mode(prior, np.eye(2)[split] * 0.98 + 0.01, np.zeros((2, 2, 1))), 0.5 + axis * (1, -1))
+        for split, axis in ((home % 2, left), (home // 2, up))
     ]
     run = schedule.Schedule.run
     monkeypatch.setattr(schedule.Schedule, "run", lambda self, checkpoints, _: run(self, checkpoints, origins))

@@ -85,7 +85,7 @@ def test_a_vcf_for_each_chromosome(data):
 def test_rad_data_with_no_contigs_and_many_missing_calls(data):
     folder = data / "nonhuman/admixpipe"
     result = popscale.fit(popscale.read(folder / "dx2003.filt2.bed", labels=folder / "popmap.txt"), k=3)
-    assert result.variant_used.all()
+    assert result.variant_used.all() and not (result.sample_projected | result.sample_homozygous).any()
     main = pd.Series(result.sample_ancestry.values.argmax(axis=1)).groupby(result.sample_label.values).median()
     assert main[["Cdis", "Clat", "Xtex"]].nunique() == 3
 
@@ -94,3 +94,36 @@ def test_rad_data_with_no_contigs_and_many_missing_calls(data):
 def test_published_label_files(data, name):
     ds = popscale.read(data / "kg3-chr22-seq-1mb/query_asw_chr22.vcf.gz", labels=data / "labels" / name)
     assert set(ds.sample_label.values) == {"ASW"}
+
+
+@pytest.fixture(scope="module")
+def eleven(data):
+    return popscale.read(data / "hapmap3-957/data.bed", labels=data / "hapmap3-957/labels.tsv")
+
+
+def by_label(result):
+    return result.sample_ancestry.groupby(result.sample_label).mean().to_pandas()
+
+
+@pytest.mark.parametrize(("k", "qc"), [(3, False), (5, True), (7, False)])
+def test_unadmixed_populations_have_one_ancestry(eleven, k, qc):
+    means = by_label(popscale.fit(eleven, k=k, qc=qc))
+    east_asian = means.loc[["CHB", "JPT"]].idxmax(axis=1).unique()
+    assert means.loc[["CEU", "YRI"]].max(axis=1).min() > 0.97
+    assert means.loc[["CHB", "JPT"], east_asian].sum(axis=1).min() > 0.97
+    assert 0.15 < means.loc["ASW", means.loc["CEU"].idxmax()] < 0.23
+
+
+def test_held_out_people_are_projected_onto_their_own_ancestry(eleven):
+    populations = ["CEU", "CHB", "YRI"]
+    fitted = np.sort(np.concatenate([np.flatnonzero(eleven.sample_label == each)[:25] for each in populations]))
+    result = popscale.project(eleven.drop_isel(samples=fitted), model=popscale.fit(eleven.isel(samples=fitted), k=3))
+    assert by_label(result).loc[populations].max(axis=1).min() > 0.96
+    assert "GIH" in result.attrs["warnings"][0]
+
+
+def test_rice_keeps_its_subpopulations(data):
+    rice = popscale.read(data / "nonhuman/rice/UNL.bed")
+    result, maximum = popscale.fit(rice, k=5), plain.fit_ml(rice, k=5).sample_ancestry.values
+    assert result.sample_homozygous.mean() > 0.99
+    assert np.abs(plain.aligned(result.sample_ancestry.values, maximum) - maximum).mean() < 0.01

@@ -80,7 +80,7 @@ def per_iteration(bed: Path, scheduler: psutil.Process) -> list[float]:
         return nullcontext(read if unit == "iterations" else lambda note: None)
 
     with progress.shown_by(display):
-        popscale.fit(popscale.read(bed), k=K, runs=1)
+        popscale.fit(popscale.read(bed), k=K, runs=1, estimate="ml")
     return list(np.diff(readings[1:], axis=0).mean(axis=0))
 
 

@@ -1,5 +1,7 @@
 """`popscale fit` beside fastmixture2: whole process, default options, the same threads.
 
+The log-likelihood is that of `--estimate ml`.
+
 python -m pipelines.benchmarks.fit --scratch DIR --fastmixture PATH [--real FILE.bed]
 """
 
@@ -23,7 +25,9 @@ CASES: dict[str, dict[str, Any]] = {
 
 def compare(name: str, bed: Path, k: int, fastmixture: Path, threads: int, scratch: Path, *extra: str) -> None:
     out = scratch / f"{name}-fit"
-    ours = harness.measure(harness.POPSCALE, "fit", bed, "-k", k, "-t", threads, "-o", out, *extra)
+    command = harness.POPSCALE, "fit", bed, "-k", k, "-t", threads, *extra
+    ours = harness.measure(*command, "-o", scratch / f"{name}-means")
+    maximum = harness.measure(*command, "--estimate", "ml", "-o", out)
     theirs = harness.measure(fastmixture, "-b", bed.with_suffix(""), "-k", k, "-t", threads, "-o", out / "peer")
     # Our .P is of REF, and fastmixture2's of ALT.
     mine = np.loadtxt(out / f"{bed.stem}.{k}.Q"), 1 - np.loadtxt(out / f"{bed.stem}.{k}.P")
@@ -35,7 +39,7 @@ def compare(name: str, bed: Path, k: int, fastmixture: Path, threads: int, scrat
         name,
         f"{samples:,} x {variants:,}",
         k,
-        *(f"{cost.seconds:.1f}" for cost in (ours, theirs)),
+        *(f"{cost.seconds:.1f}" for cost in (ours, maximum, theirs)),
         f"{theirs.seconds / ours.seconds:.1f}x",
         f"{ahead:+.2f}",
         "yes" if ahead >= -max(1, 1e-8 * samples * variants) else "NO",
@@ -52,7 +56,7 @@ def main() -> None:
     common = options.fastmixture, options.threads, options.scratch
     harness.warm_up(options.scratch)
     harness.header(
-        *("Cohort", "Samples x SNPs", "K", "popscale s", "fastmixture2 s", "Ratio"),
+        *("Cohort", "Samples x SNPs", "K", "popscale s", "--estimate ml, s", "fastmixture2 s", "Ratio"),
         *("Log-likelihood, ours less theirs", "Equal", "popscale MB", "fastmixture2 MB"),
     )
     for k in (3, 7) if options.real else ():
