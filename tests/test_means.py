@@ -174,10 +174,10 @@ def test_a_near_tie_is_called_out(cohort, monkeypatch):
 
 
 def test_runs_are_grouped_into_modes():
-    """Two ancestries can split four equal populations in several ways."""
-    rng, home = np.random.default_rng(0), np.arange(80) % 4
-    f = 0.5 + rng.uniform(-0.25, 0.25, (2000, 4))
-    result = popscale.fit(plain.dataset((rng.random((2000, 80, 2)) < f[:, home, None]).astype(np.int8)), k=2, runs=8)
+    """Two ancestries can split three equal populations in several ways."""
+    rng, home = np.random.default_rng(0), np.arange(90) % 3
+    f = 0.5 + rng.uniform(-0.45, 0.45, (2000, 3))
+    result = popscale.fit(plain.dataset((rng.random((2000, 90, 2)) < f[:, home, None]).astype(np.int8)), k=2, runs=8)
     assert result.sizes["modes"] > 1 and (np.diff(result.mode_log_likelihood) <= 0).all()
     assert result.mode_run_count.values.tolist() == np.bincount(result.run_mode).tolist()
     np.testing.assert_allclose(result.mode_sample_ancestry[0], result.sample_ancestry, atol=1e-6)

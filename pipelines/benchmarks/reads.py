@@ -146,6 +146,8 @@ def global_ancestry(options: Any) -> None:
         POPSCALE, "fit", options.data / "lowcov/ngsadmix/Demo1input.gz", *common, "-o", options.scratch / "likelihoods"
     )
     ours = measure(POPSCALE, "fit", path, *common, "-o", options.scratch / "likelihoods")
+    means = np.loadtxt(options.scratch / "likelihoods/large.4.Q")
+    measure(POPSCALE, "fit", path, *common, "--estimate", "ml", "-o", options.scratch / "likelihoods")
     theirs = measure(options.fastmixture, "--beagle", path, *common, "-o", stem)
     q, p = (np.loadtxt(options.scratch / f"likelihoods/large.4.{each}") for each in "QP")
     peer_q, peer_p = (np.loadtxt(next(options.scratch.glob(f"theirs.K4*.{each}"))) for each in "QP")
@@ -159,7 +161,7 @@ def global_ancestry(options: Any) -> None:
         )
 
     gain = log_likelihood(q, 1 - p) - max(log_likelihood(peer_q, peer_p), log_likelihood(peer_q, 1 - peer_p))
-    gaps = q[:, matching(q, truth.true_sample_ancestry.values)] - truth.true_sample_ancestry.values
+    gaps = means[:, matching(means, truth.true_sample_ancestry.values)] - truth.true_sample_ancestry.values
     header("Ours, s", "Peer, s", "Ratio", "Log-likelihood, ours less theirs", "Largest slope of Q's error on depth")
     row(
         f"{ours.seconds:.1f}",

@@ -3,10 +3,11 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from popscale.admixture.bayes.ascent import maximum
-from popscale.admixture.bayes.marginal import Marginal, People
-from popscale.admixture.bayes.people import Quadratics, log_weights, unconstrained
+from popscale.admixture.bayes.marginal import Marginal, People, Point
+from popscale.admixture.bayes.people import LEAST_WIDTH, Quadratics, log_weights, unconstrained
 from popscale.admixture.model import Frame, ProportionPrior, contrasts
 from popscale.kernels.likelihood import Doubles
 from popscale.kernels.linkage import Indices
@@ -16,6 +17,11 @@ _PUREST = 1 / 8
 # The prior chance of an outlier. It stops the pull of anyone about 4 SDs outside the simplex.
 _OUTLIERS = 0.003
 _SHIFTS, _FIRST_CONCENTRATION = 8, 0.5
+# A corner is occupied by so many people.
+_FEWEST_IN_CORNER = 5
+# People thin out toward a corner if every other ancestry's concentration is over the first of these, and stop short of
+# it if nobody has the second of its ancestry. Each comes with the share of the way that the corner is then left out.
+_THINNING, _THINNING_HEDGE, _SHORT, _SHORT_HEDGE = 0.6, 0.4, 0.9, 0.8
 
 
 def _purest(estimates: Doubles, known: Indices) -> list[Indices]:
@@ -70,8 +76,27 @@ def _first_frame(people: People, anchors: Doubles) -> Frame:
     return Frame(corners, prior)
 
 
+def occupied_corners(people: People, frame: Frame) -> NDArray[np.bool_]:
+    k, free = len(frame.corners), people.known < 0
+    references = np.bincount(people.known[~free], minlength=k)
+    return (references > 0) | (frame.prior.weights[:k] * free.sum() >= _FEWEST_IN_CORNER)
+
+
+def _hedged(people: People, point: Point, anchors: Doubles) -> Frame:
+    """Where people thin out toward a corner or stop short of it, the ancestry may well lie beyond, but never nearer.
+
+    So such a corner goes only part of the way in from the maximum likelihood's.
+    """
+    frame, (alpha,) = point.frame, point.frame.prior.concentrations
+    is_sparse = alpha < _THINNING
+    thins_out = (is_sparse.sum() - is_sparse == 0) & ~occupied_corners(people, frame)
+    hedges = np.select([point.means.max(axis=0) < _SHORT, thins_out], [_SHORT_HEDGE, _THINNING_HEDGE])
+    moved_in = np.diag(anchors @ np.linalg.pinv(frame.corners, LEAST_WIDTH)) > 1
+    return Frame(frame.corners + (hedges * moved_in)[:, None] * (anchors - frame.corners), frame.prior)
+
+
 def find_corners(people: People, anchors: Doubles) -> tuple[Frame, Doubles]:
     """A frame with one group, and `corner_errors`. `anchors` are the maximum likelihood's corners."""
     marginal = Marginal(people, anchors, held=False)
     point = maximum(marginal, _first_frame(people, anchors))
-    return point.frame, marginal.corner_errors(point)
+    return _hedged(people, point, anchors), marginal.corner_errors(point)

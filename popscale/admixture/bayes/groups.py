@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from popscale.admixture.bayes.ascent import maximum
-from popscale.admixture.bayes.corners import log_likelihoods
+from popscale.admixture.bayes.corners import log_likelihoods, occupied_corners
 from popscale.admixture.bayes.marginal import Marginal, People, Point
 from popscale.admixture.model import Frame, ProportionPrior, contrasts
 from popscale.kernels.likelihood import Doubles
@@ -21,8 +21,8 @@ _MOST_GROUPS = 8
 _TRIED_PLACES, _BESIDE_CORNER = 96, 2.5
 # A person with this much of an ancestry is near its corner, and one with the second is in it.
 _NEARLY_ALL, _ALL = 0.9, 0.99
-# A corner follows its people if it has so many. The simplex is held anew if one moves by so many SDs of a person.
-_FEWEST_IN_CORNER, _MOVED, _MOST_HOLDS = 5, 0.3, 3
+# The simplex is held anew if a corner moves by so many SDs of a person.
+_MOVED, _MOST_HOLDS = 0.3, 3
 
 
 def _price(people: People) -> float:
@@ -86,9 +86,10 @@ def _within(people: People, start: Frame) -> Point:
 
 def learn_groups(people: People, frame: Frame) -> Frame:
     k = len(frame.corners)
+    occupied = occupied_corners(people, frame)
     for _ in range(_MOST_HOLDS):
         point = _within(people, frame)
-        followed = point.chances[:, :k].sum(axis=0) >= _FEWEST_IN_CORNER
+        followed = occupied & occupied_corners(people, point.frame)
         moves = (point.frame.corners - frame.corners) * followed[:, None]
         frame = Frame(frame.corners + moves, point.frame.prior)
         in_contrasts = moves @ contrasts(k)

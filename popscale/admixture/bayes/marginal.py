@@ -21,6 +21,9 @@ _PRIOR_MEMBERS = 0.05
 # Where parts of the mixture overlap, scores understate the curvature. So this share is added of what it would be if
 # each person's part and proportions were known.
 _DAMPING = 0.1
+# The last few people of a cline could pass for a corner's, and draw it in. So a corner's members cost this much times
+# the logarithm of their number.
+_CORNER_COST = 2.0
 # Where K is too large a corner could be anywhere, which no Gaussian describes.
 _LARGEST_ERROR = 0.1
 
@@ -97,11 +100,9 @@ class Marginal:
         by_corner = stiffness[:, None] * (self._anchors - frame.corners) @ self._basis
         by_weight = _PRIOR_MEMBERS * (1 - len(weights) * weights)
         if self._held_forms is None:
-            # The last few people of a cline could pass for a corner's, and draw it in.
-            # A prior of 1 / members stops that.
             members = np.append(weights[: self.k] * len(self.people.forms), np.zeros(len(weights) - self.k))
-            value -= np.log1p(members).sum()
-            by_weight -= members / (1 + members) - weights * (members / (1 + members)).sum()
+            value -= _CORNER_COST * np.log1p(members).sum()
+            by_weight -= _CORNER_COST * (members / (1 + members) - weights * (members / (1 + members)).sum())
         return value, np.concatenate([by_corner.ravel(), -oddness / LOG_CONCENTRATION_SD, by_weight])
 
     def at(self, frame: Frame, possible: NDArray[np.bool_] | bool = True) -> Point:

@@ -17,7 +17,7 @@ from popscale.kernels.tilted import moment_tables
 _NUMBERS_PER_TASK, _MOST_PEOPLE_PER_TASK = 2**19, 8192
 # A sparse prior takes a small, true share nearly to 0, and is then too sure of it. So this share of the way that the
 # prior has moved a proportion counts toward its error.
-_PRIOR_DOUBT = 0.35
+_PRIOR_DOUBT = 0.7
 #: A simplex is taken as flat in any direction where it is this much narrower than at its widest.
 LEAST_WIDTH = 1e-3
 
