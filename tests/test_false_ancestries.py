@@ -41,7 +41,7 @@ def test_siblings_are_projected_and_move_nobody_at_any_k(base, clean, monkeypatc
     ds = plain.with_calls(base, np.hstack([calls, children(calls, 10)]))
     tree = popscale.fit(ds, k="1-3", runs=1)
     assert tree.sample_projected.values.nonzero()[0].tolist() == list(range(150, 160))
-    assert "10 of them are left out of the fit at every K, and then projected: s150" in tree.attrs["warnings"][0]
+    assert "Left out of the fit at every K, and then projected: 10 (s150" in tree.attrs["warnings"][0]
     assert_unmoved(tree["k/3"], clean)
     assert float(tree["k/1"].log_likelihood) == pytest.approx(float(plain.fit_ml(base, k=1).log_likelihood), abs=0.1)
     maximum = plain.fit_ml(ds, k=3, runs=1)

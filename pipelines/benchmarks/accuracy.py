@@ -86,9 +86,11 @@ def admixed(options: Any) -> None:
     for name, draw in cohorts.items():
         ratios = []
         for seed in range(300, 300 + options.seeds):
-            ds = _drawn_from(q := draw(np.random.default_rng(seed)), 8000, seed)
+            q = draw(np.random.default_rng(seed))
+            ds = _drawn_from(q, 8000, seed)
             results = (popscale.fit(ds, k=q.shape[1], estimate=each) for each in ("mean", "ml"))
-            ratios.append(np.divide(*(rmse(each.sample_ancestry.values, q) for each in results)))
+            ours, maximum = (rmse(each.sample_ancestry.values, q) for each in results)
+            ratios.append(ours / maximum)
         row(name, ", ".join(f"{ratio:.2f}" for ratio in ratios))
 
     header("200 people with a true 5%, at SNPs", "Their mean, by seed")

@@ -18,6 +18,8 @@ _CHECKED_SAMPLES, _CHECKED_SNPS, _SNPS_PER_TASK = 200, 8192, 1024
 # A group is poorly fitted if its typical pair's residuals correlate by more than this. It has at least so many
 # members, and is sought along so many eigenvectors.
 _POOR_FIT, _FEWEST_IN_GROUP, _SOUGHT_GROUPS = 0.02, 3, 3
+# With fewer, the correction for fitting is too rough to judge by.
+_FEWEST_SNPS, _FEWEST_SAMPLES = 200, 12
 
 
 def _spread_over_groups(ds: xr.Dataset, called: NDArray[np.bool_]) -> Indices:
@@ -36,8 +38,6 @@ def worst_group(correlations: Floats) -> tuple[Indices, float]:
     """The checked samples whose residuals agree the most beyond chance, if any do, and their median correlation."""
     count = len(correlations)
     worst, best_excess = (np.empty(0, int), 0.0), 0.0
-    if count <= _FEWEST_IN_GROUP:
-        return worst
     values, vectors = np.linalg.eigh(correlations)
     # Noise alone spreads the eigenvalues evenly about 0, and no further than 2.5 times their quartile.
     chance = 2.5 * np.median(np.abs(values))
@@ -55,9 +55,11 @@ def worst_group(correlations: Floats) -> tuple[Indices, float]:
 def residuals(ds: xr.Dataset, cohort: Cohort, q: Doubles, f: Floats) -> xr.Dataset:
     """The correlation of some samples' residuals, less what fitting the frequencies causes (van Waaij et al. 2023)."""
     rows = common_snps(cohort, _CHECKED_SNPS)
-    samples = _spread_over_groups(ds, cohort.called)
     if cohort.calls.uncertain or not len(rows):
         return xr.Dataset()
+    # A few calls can correlate by anything.
+    told = cohort.called & (cohort.census.calls >= np.median(cohort.census.calls[cohort.called]) / 10)
+    samples = _spread_over_groups(ds, told)
     parts = np.split(rows, range(_SNPS_PER_TASK, len(rows), _SNPS_PER_TASK))
     own = q[samples]
     tiles, (places,) = tiles_of(samples)
@@ -73,7 +75,6 @@ def residuals(ds: xr.Dataset, cohort: Cohort, q: Doubles, f: Floats) -> xr.Datas
         + solved @ (everyone.T * variances[cohort.called] @ everyone) @ solved.T
     )
     seen, expected = (each / np.sqrt(np.outer(*[np.diag(each).clip(1e-9)] * 2)) for each in (seen, expected))
-    correlations = ((seen - expected) * (1 - np.eye(len(samples)))).astype(np.float32)
-    return variables.dataset(
-        checked_sample=samples, residual_correlation=correlations, residual_structure=worst_group(correlations)[1]
-    )
+    correlations = ((seen - expected).clip(-1, 1) * (1 - np.eye(len(samples)))).astype(np.float32)
+    structure = worst_group(correlations)[1] if len(rows) >= _FEWEST_SNPS and len(samples) >= _FEWEST_SAMPLES else 0.0
+    return variables.dataset(checked_sample=samples, residual_correlation=correlations, residual_structure=structure)

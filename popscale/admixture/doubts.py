@@ -16,6 +16,7 @@ from popscale.kernels.linkage import Indices
 _TIE = 0.25
 # An ancestry is unresolved if a person's posterior variance is over this share of the variance among people.
 _UNRESOLVED = 0.5
+_UNADMIXED = 0.99
 
 
 def naming(ds: xr.Dataset, samples: Indices) -> str:
@@ -47,12 +48,24 @@ def _unresolved(result: xr.Dataset) -> NDArray[np.object_]:
     return result.ancestry_id.values[(within > _UNRESOLVED * between).values]
 
 
+def _without_unadmixed(result: xr.Dataset) -> NDArray[np.object_]:
+    if "ancestry_unadmixed_share" not in result:
+        return result.ancestry_id.values[:0]
+    expected = result.ancestry_unadmixed_share.values * result.sizes["samples"]
+    return result.ancestry_id.values[(expected < 1) & ((result.sample_ancestry.values > _UNADMIXED).sum(axis=0) < 2)]
+
+
 def doubts(ds: xr.Dataset, results: Mapping[int, xr.Dataset], recommended: int | None, loci: int) -> Iterator[str]:
     for k, result in results.items():
         if float(result.get("residual_structure", 0)) > 0:
             yield _poor_fit(ds, k, result, k == recommended)
         if len(vague := _unresolved(result)):
             yield f"K={k}: the calls say little about who has {some(vague, 8)}. K may be more than the data support"
+        elif len(unseen := _without_unadmixed(result)):
+            yield (
+                f"K={k}: nobody is clearly unadmixed for {some(unseen, 8)}. Where such an ancestry ends is a guess, so "
+                "its shares may all be too high or too low"
+            )
         if result.sizes.get("modes", 1) > 1:
             gap = float(result.mode_log_likelihood[0] - result.mode_log_likelihood[1])
             yield (

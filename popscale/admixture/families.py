@@ -75,16 +75,18 @@ def _homozygous_family(cohort: Cohort, members: Indices, outsiders: Indices) -> 
     return Relatives(members[np.argwhere(close)], kinship[close].clip(max=DUPLICATE))
 
 
-def find_families(cohort: Cohort, homozygous: NDArray[np.bool_], q: Floats, f: Floats, named: int) -> Families:
-    """In a maximum-likelihood fit, whose first `named` ancestries are held by their references."""
+def find_families(
+    cohort: Cohort, homozygous: NDArray[np.bool_], q: Floats, f: Floats, free: NDArray[np.bool_]
+) -> Families:
+    """In a maximum-likelihood fit. Only the `free` samples, who are no references, can be drawn into an ancestry."""
     samples, k = q.shape
     bent, aside = np.zeros(k, bool), np.zeros(samples, bool)
     rows = common_snps(cohort, MOST_SNPS, cohort.well_called())
-    if k == 1 or named == k or not len(rows):
+    if k == 1 or not free.any() or not len(rows):
         return Families(bent, aside)
     q, drifts = q * cohort.called[:, None], _own_drift(f[rows])
     members = {
-        ancestry: np.flatnonzero(q[:, ancestry] > _MEMBER * q[:, ancestry].max()) for ancestry in range(named, k)
+        ancestry: np.flatnonzero(free & (shares > _MEMBER * shares[free].max())) for ancestry, shares in enumerate(q.T)
     }
     # The most kinship that a member's relatives may sum to. However far an ancestry lies from the rest, relatives have
     # made it if its typical pair is related.
@@ -116,5 +118,5 @@ def find_families(cohort: Cohort, homozygous: NDArray[np.bool_], q: Floats, f: F
                 family = np.unique(each.pairs[pulled[each.pairs].any(axis=1)])
                 pairs = np.vstack([each.pairs[np.isin(each.pairs, family).all(axis=1)], kinship.among(family).pairs])
                 bent[ancestry] = True
-                aside |= redundant(np.unique(pairs, axis=0), np.zeros(samples, np.int64))
+                aside |= redundant(np.unique(pairs, axis=0), (~free).astype(np.int64)) & free
     return Families(bent, aside)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from popscale.admixture.families import Families, find_families
 from popscale.admixture.regions import find_region
 from popscale.admixture.search import Optimum, Search
+from popscale.cohort import kinship
 from popscale.cohort.inbreeding import HOMOZYGOUS_NOTE, homozygous_samples
 from popscale.cohort.load import Cohort
 from popscale.errors import some
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 
 # Each fit after the first is without what the one before it found.
 _MOST_FITS = 5
+# Comparing every pair of so many samples takes about a second.
+_FEW_ENOUGH_TO_PAIR = 5000
 # Past this share of the loci, it is the whole input that is too short to average over regions.
 _MOST_LEFT_OUT = 0.3
 
@@ -87,13 +90,16 @@ def screened_optima(
     for fits_left in reversed(range(_MOST_FITS)):
         search = stack.enter_context(searching(cohort))
         named = len(search.names)
+        free = cohort.called if search.known is None else cohort.called & (search.known < 0)
         optima = {k: search.optimum(k) for k in ks}
-        families = {k: find_families(cohort, homozygous, each.best.q, each.best.f, named) for k, each in optima.items()}
+        families = {k: find_families(cohort, homozygous, each.best.q, each.best.f, free) for k, each in optima.items()}
         regions = {k: find_region(cohort, each.best.f) if k > named else np.empty(0, int) for k, each in optima.items()}
 
         relatives = np.any([each.samples for each in families.values()], axis=0)
-        if search.known is not None:
-            relatives &= search.known < 0
+        if relatives.any() and aside.any() and cohort.called.sum() <= _FEW_ENOUGH_TO_PAIR:
+            # One family has only made way for the next.
+            pairs = kinship.relatives(cohort, np.flatnonzero(cohort.called), cohort.well_called()).pairs
+            relatives |= kinship.redundant(pairs, (~relatives).astype(np.int64)) & free
         if (cohort.called & ~relatives).sum() < ks[-1]:
             relatives[:] = False
         stretches = _merged(list(regions.values()))
@@ -120,8 +126,8 @@ def screened_optima(
 
     if aside.any():
         warnings.append(
-            f"Close relatives or duplicates would make or bend an ancestry. So {aside.sum():,} of them are left out of "
-            f"the fit at every K, and then projected: {some(ds.sample_id.values[aside], 10)}"
+            f"Close relatives or duplicates would make or bend an ancestry. Left out of the fit at every K, and then "
+            f"projected: {aside.sum():,} ({some(ds.sample_id.values[aside], 10)})"
         )
     mend = "Give --qc, or more of the genome" if mending else "The default estimate fits without them"
     for k in ks:

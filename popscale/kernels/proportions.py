@@ -117,7 +117,7 @@ def under_dirichlet(
         evidence += log_mass(tables[a], at, share) + (x * (x - 2 * z) if z < 0 else (x - z) ** 2) / 2
         evidence += alpha[a] * math.log(sd) - math.log(covariance[a, a]) / 2
         tilted = sd * tilted_mean(tables[a], at, share, z)
-        logs[a] = between(tables[a], at, share, MEAN_LOG) + math.log(max(mean[a], tilted / 2))
+        logs[a] = between(tables[a], at, share, MEAN_LOG) + math.log(max(mean[a], tilted / 2, 1e-30))
         spare[a] = sd * sd * between(tables[a], at, share, VARIANCE) / covariance[a, a] - 1
         for b in range(k):
             evidence -= mean[a] * form[a, b] * mean[b] / 2

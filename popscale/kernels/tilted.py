@@ -89,4 +89,7 @@ def log_mass(table: Doubles, at: int, share: float) -> float:
 
 @device
 def tilted_mean(table: Doubles, at: int, share: float, z: float) -> float:
-    return between(table, at, share, MEAN) + max(z, 0.0)
+    # For a tiny concentration the mean hugs 0 until z is about 3, and a chord of what is tabled dips under that.
+    return max(
+        between(table, at, share, MEAN) + max(z, 0.0), table[at, MEAN] if z <= 0 else table[_STEPS_EACH_WAY, MEAN]
+    )

@@ -12,6 +12,7 @@ import numpy as np
 from popscale.admixture.bayes.ascent import maximum
 from popscale.admixture.bayes.corners import log_likelihoods, occupied_corners
 from popscale.admixture.bayes.marginal import Marginal, People, Point
+from popscale.admixture.bayes.people import LEAST_WIDTH
 from popscale.admixture.model import Frame, ProportionPrior, contrasts
 from popscale.kernels.likelihood import Doubles
 
@@ -23,6 +24,9 @@ _TRIED_PLACES, _BESIDE_CORNER = 96, 2.5
 _NEARLY_ALL, _ALL = 0.9, 0.99
 # The simplex is held anew if a corner moves by so many SDs of a person.
 _MOVED, _MOST_HOLDS = 0.3, 3
+# A group is at an end if it has this much of an ancestry, and those who are so many SDs further out number under this
+# share of it.
+_NEAR_END, _BEYOND, _FEW_BEYOND = 0.85, 3.0, 0.05
 
 
 def _price(people: People) -> float:
@@ -84,15 +88,34 @@ def _within(people: People, start: Frame) -> Point:
     return best
 
 
+def _with_tight_ends_as_corners(people: People, frame: Frame) -> Frame:
+    """A group that is narrower than its noise, with next to nobody between it and an empty corner, is that corner."""
+    k, corners = len(frame.corners), frame.corners.copy()
+    weights, alpha = frame.prior.weights.copy(), frame.prior.concentrations.copy()
+    totals = alpha.sum(axis=1, keepdims=True)
+    centres = alpha / totals
+    spreads = np.sqrt(centres * (1 - centres) / (totals + 1))
+    to_shares = np.linalg.pinv(frame.corners, LEAST_WIDTH)
+    noises = np.sqrt(np.diag(to_shares.T @ contrasts(k) @ people.noise @ contrasts(k).T @ to_shares))
+    for corner in np.flatnonzero(~occupied_corners(people, frame)):
+        group = centres[:, corner].argmax()
+        share, noise = centres[group, corner], noises[corner]
+        beyond = np.mean(people.estimates @ to_shares[:, corner] > share + _BEYOND * noise)
+        if share > _NEAR_END and spreads[group, corner] < noise and beyond < _FEW_BEYOND * weights[k + group]:
+            corners[corner] = centres[group] @ frame.corners
+            weights[corner] += 0.99 * weights[k + group]
+            weights[k + group], alpha[group] = 0.01 * weights[k + group], 1.0
+    return Frame(corners, ProportionPrior(weights, alpha))
+
+
 def learn_groups(people: People, frame: Frame) -> Frame:
     k = len(frame.corners)
-    occupied = occupied_corners(people, frame)
-    for _ in range(_MOST_HOLDS):
+    for holds_left in reversed(range(_MOST_HOLDS)):
         point = _within(people, frame)
-        followed = occupied & occupied_corners(people, point.frame)
-        moves = (point.frame.corners - frame.corners) * followed[:, None]
-        frame = Frame(frame.corners + moves, point.frame.prior)
-        in_contrasts = moves @ contrasts(k)
-        if np.einsum("ac,ca->a", in_contrasts, np.linalg.solve(people.noise, in_contrasts.T)).max() < _MOVED**2:
+        followed = occupied_corners(people, frame) & occupied_corners(people, point.frame)
+        found = Frame(np.where(followed[:, None], point.frame.corners, frame.corners), point.frame.prior)
+        found = _with_tight_ends_as_corners(people, found) if holds_left else found
+        moves, frame = (found.corners - frame.corners) @ contrasts(k), found
+        if np.einsum("ac,ca->a", moves, np.linalg.solve(people.noise, moves.T)).max() < _MOVED**2:
             break
     return frame

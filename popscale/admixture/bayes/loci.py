@@ -9,7 +9,7 @@ from popscale.admixture.model import PRIOR_DRIFT, contrasts, tie_weights, tied_l
 from popscale.admixture.passes import locus_derivatives
 from popscale.cohort.load import Cohort
 from popscale.kernels.calls import TILE
-from popscale.kernels.frequencies import TAILS, UNRESOLVED, locus_posteriors
+from popscale.kernels.frequencies import SHAPE, TAILS, UNRESOLVED, locus_posteriors
 from popscale.kernels.likelihood import Doubles, Floats
 
 # The tie is learned from so many tiles of loci, in so many rounds.
@@ -37,19 +37,23 @@ def _learn_drift(sums: Floats, start: Floats, weights: Floats, tied: NDArray[np.
     At the best value, the spread of the posterior means is the part of the prior's variance that the calls resolve.
     """
     k = start.shape[1]
-    basis, identity = contrasts(k), np.eye(k - 1)
+    basis = contrasts(k)
     counted, loci = (weights * tied).astype(np.float64), tied.sum() + k
     prior_scatter = k * PRIOR_DRIFT * np.eye(k)
     drift = basis.T @ ((start.T * counted) @ start + prior_scatter) @ basis / loci
     for _ in range(_LEARNING_ROUNDS * (k > 1)):
         means, covariances = np.hsplit(locus_posteriors(sums, start, weights, _tie(drift)), [k])
-        root = np.linalg.cholesky(drift)
+        variances, axes = np.linalg.eigh(drift)
+        root = axes * np.sqrt(variances)
         whitening = basis @ np.linalg.inv(root).T
         whitened = means @ whitening
         distances = weights * np.einsum("ja,ja->j", whitened, whitened)
         eased = counted * (TAILS + k - 1) / (TAILS + distances + UNRESOLVED * (k - 1))
         seen = ((whitened.T * eased) @ whitened + whitening.T @ prior_scatter @ whitening) / loci
-        resolved = identity - whitening.T @ symmetric(eased @ covariances, k) @ whitening / loci
+        # The Beta prior's curvature narrows a frequency too, which is no doing of the calls.
+        of_betas = SHAPE * np.mean(means**-2 + (1 - means) ** -2, axis=1, keepdims=True)
+        open_shares = (eased[:, None] / (eased[:, None] + of_betas * variances)).sum(axis=0) + k
+        resolved = (np.diag(open_shares) - whitening.T @ symmetric(eased @ covariances, k) @ whitening) / loci
 
         shares, axes = np.linalg.eigh(resolved)
         scaled = axes / np.sqrt(shares.clip(_LEAST_RESOLVED))

@@ -24,6 +24,8 @@ _DAMPING = 0.1
 # The last few people of a cline could pass for a corner's, and draw it in. So a corner's members cost this much times
 # the logarithm of their number.
 _CORNER_COST = 2.0
+# Past these, a group is no sparser or tighter in effect, and its moments lose their precision.
+_CONCENTRATIONS = 0.005, 5000.0
 # Where K is too large a corner could be anywhere, which no Gaussian describes.
 _LARGEST_ERROR = 0.1
 
@@ -70,7 +72,7 @@ def as_frame(vector: Doubles, k: int) -> Frame:
     groups = (len(vector) - k * k) // (k + 1)
     corners, concentrations, weights = np.split(vector, np.cumsum([k * (k - 1), groups * k]))
     weights = np.exp(weights - weights.max())
-    prior = ProportionPrior(weights / weights.sum(), np.exp(concentrations).reshape(groups, k))
+    prior = ProportionPrior(weights / weights.sum(), np.exp(concentrations).clip(*_CONCENTRATIONS).reshape(groups, k))
     return Frame(corners.reshape(k, k - 1) @ contrasts(k).T + 1 / k, prior)
 
 

@@ -74,7 +74,7 @@ def _of_batch(frame: Frame, tables: Doubles, people: Quadratics) -> Proportions:
     means = means.clip(BOUND)
     means /= means.sum(axis=1, keepdims=True)
     shrinkage = (unconstrained(people) @ np.linalg.pinv(frame.corners, LEAST_WIDTH)).clip(0, 1) - means
-    variances = np.einsum("iaa->ia", covariances) + (_PRIOR_DOUBT * shrinkage) ** 2
+    variances = np.einsum("iaa->ia", covariances) + (_PRIOR_DOUBT * shrinkage) ** 2 * (people.known < 0)[:, None]
     return Proportions(means, variances.clip(0, 0.25), covariance_sums)
 
 
