@@ -22,8 +22,8 @@ _PRIOR_MEMBERS = 0.05
 # each person's part and proportions were known.
 _DAMPING = 0.1
 # The last few people of a cline could pass for a corner's, and draw it in. So a corner's members cost this much times
-# the logarithm of their number.
-_CORNER_COST = 2.0
+# the logarithm of their number, which levels off at about so many.
+_CORNER_COST, _SURE_CORNER = 2.0, 50
 # Past these, a group is no sparser or tighter in effect, and its moments lose their precision.
 _CONCENTRATIONS = 0.005, 5000.0
 # Where K is too large a corner could be anywhere, which no Gaussian describes.
@@ -103,8 +103,10 @@ class Marginal:
         by_weight = _PRIOR_MEMBERS * (1 - len(weights) * weights)
         if self._held_forms is None:
             members = np.append(weights[: self.k] * len(self.people.forms), np.zeros(len(weights) - self.k))
-            value -= _CORNER_COST * np.log1p(members).sum()
-            by_weight -= _CORNER_COST * (members / (1 + members) - weights * (members / (1 + members)).sum())
+            many = members + _SURE_CORNER
+            value -= _CORNER_COST * np.log((1 + members) / many).sum()
+            slopes = _CORNER_COST * (members / (1 + members) - members / many)
+            by_weight -= slopes - weights * slopes.sum()
         return value, np.concatenate([by_corner.ravel(), -oddness / LOG_CONCENTRATION_SD, by_weight])
 
     def at(self, frame: Frame, possible: NDArray[np.bool_] | bool = True) -> Point:
