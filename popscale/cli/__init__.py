@@ -1,6 +1,7 @@
 """The command line. It parses options, calls the API, and shows progress and errors."""
 
 import gc
+import os
 from importlib import import_module
 
 from typer import Typer
@@ -18,6 +19,8 @@ def application() -> Typer:
 def main(arguments: list[str] | None = None) -> None:
     # Importing the scientific libraries makes objects that never die, and searching them takes a tenth of a small run.
     gc.set_threshold(200_000)
+    # Analyses hold BLAS to one thread, and the others would only spin as it loads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         application()(arguments, prog_name="popscale")
     finally:

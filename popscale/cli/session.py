@@ -6,6 +6,7 @@ import logging
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 
 import typer
 
@@ -14,6 +15,9 @@ from popscale.errors import PopscaleError, ResourceError
 from popscale.version import __version__
 
 log = logging.getLogger(__name__)
+
+# These load faster from a shallow stack: CPython maps and unmaps memory for each call that crosses 16 KiB of frames.
+_LIBRARIES = ("numba", "scipy.special", "pandas", "matplotlib.figure")
 
 
 class _Terminated(KeyboardInterrupt):
@@ -29,6 +33,8 @@ def importing() -> Iterator[None]:
     """The libraries' objects never die, and searching them for garbage would take a tenth of a small run."""
     gc.disable()
     try:
+        for library in _LIBRARIES:
+            import_module(library)
         yield
     finally:
         gc.freeze()
