@@ -48,6 +48,14 @@ def test_siblings_are_projected_and_move_nobody_at_any_k(base, clean, monkeypatc
     assert maximum.ancestry_is_family.any() and not maximum.sample_projected.any()
 
 
+def test_clones_do_not_take_a_named_ancestry():
+    ds = plain.drawn_from(np.vstack([np.eye(2).repeat(20, axis=0), [[0.5, 0.5]]]), 6000, 7, fst=0.05)
+    ds = plain.with_calls(ds, ds.call_genotype.values[:, [*range(41), *[40] * 5]])
+    result = popscale.fit(ds, supervised={f"s{at}": "ab"[at // 20] for at in range(40)})
+    assert result.sample_projected.sum() == 5
+    np.testing.assert_allclose(result.sample_ancestry[40:], 0.5, atol=0.1)
+
+
 @pytest.mark.parametrize("kind", ["clones", "pseudo-haploid siblings"])
 def test_homozygous_relatives_are_found(base, kind):
     calls = base.call_genotype.values

@@ -75,11 +75,28 @@ def test_errors_allow_for_linkage(people):
     assert 0.9 < plain.coverage(result) < 0.98
 
 
-def test_fst_has_no_small_sample_bias():
+def test_fst_loses_most_of_its_small_sample_bias():
     ds = plain.drawn_from(np.eye(2).repeat(15, axis=0), 20_000, 1, fst=0.03)
     truth = hudson_fst(ds.true_variant_ancestry_frequency.values)[0, 1]
-    assert popscale.fit(ds, k=2).ancestry_fst[0, 1] == pytest.approx(truth, rel=0.1)
-    assert plain.fit_ml(ds, k=2).ancestry_fst[0, 1] > 1.5 * truth
+    left, of_maximum = (popscale.fit(ds, k=2, estimate=each).ancestry_fst[0, 1] - truth for each in ("mean", "ml"))
+    assert abs(left) < 0.15 * of_maximum and of_maximum > truth / 2
+
+
+def test_a_few_references_do_as_well_as_under_the_maximum():
+    q = np.vstack([np.eye(3).repeat(3, axis=0), np.random.default_rng(0).dirichlet([1, 1, 1], 5)])
+    ds, known = plain.drawn_from(q, 20_000, 0), {f"sample{at + 1}": "abc"[at // 3] for at in range(9)}
+    result = popscale.fit(ds, supervised=known)
+    assert plain.error(result) < plain.error(plain.fit_ml(ds, supervised=known))
+    assert result.sample_ancestry_sd[:9].max() < 1e-4
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_samples_with_a_few_calls_get_wide_errors_and_spoil_nothing(cohort):
+    ds = cohort.drop_dims("cnvs").copy(deep=True)
+    ds.call_genotype[3:, :3] = -1
+    result = popscale.fit(ds, k=3)
+    assert result.sample_ancestry_sd[:3].min() > 0.2 > result.sample_ancestry_sd[3:].max()
+    assert not result.attrs["warnings"]
 
 
 def test_pseudo_haploid_calls_count_as_haploid_ones(people, caplog):

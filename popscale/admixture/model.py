@@ -44,7 +44,8 @@ class Frame:
     def ordered(self, order: Indices) -> "Frame":
         """With the ancestries in another order."""
         weights = np.append(self.prior.weights[order], self.prior.weights[len(order) :])
-        return Frame(self.corners[np.ix_(order, order)], ProportionPrior(weights, self.prior.concentrations[:, order]))
+        prior = ProportionPrior(weights, self.prior.concentrations.take(order, axis=1))
+        return Frame(self.corners[order].take(order, axis=1), prior)
 
 
 @cache

@@ -23,7 +23,7 @@ _LEAST_RESOLVED = 0.01
 def symmetric(triangles: NDArray[Any], k: int) -> NDArray[Any]:
     """`[..., K, K]` from lower triangles."""
     larger, smaller = np.maximum(*np.indices((k, k))), np.minimum(*np.indices((k, k)))
-    return triangles[..., larger * (larger + 1) // 2 + smaller]
+    return triangles.take(larger * (larger + 1) // 2 + smaller, axis=-1)
 
 
 def _tie(drift: Doubles) -> Floats:
@@ -50,8 +50,8 @@ def _learn_drift(sums: Floats, start: Floats, weights: Floats, tied: NDArray[np.
         distances = weights * np.einsum("ja,ja->j", whitened, whitened)
         eased = counted * (TAILS + k - 1) / (TAILS + distances + UNRESOLVED * (k - 1))
         seen = ((whitened.T * eased) @ whitened + whitening.T @ prior_scatter @ whitening) / loci
-        # The Beta prior's curvature narrows a frequency too, which is no doing of the calls.
-        of_betas = SHAPE * np.mean(means**-2 + (1 - means) ** -2, axis=1, keepdims=True)
+        # The Beta prior narrows a frequency as 2 SHAPE alleles would, which is no doing of the calls.
+        of_betas = 2 * SHAPE * np.mean(1 / (means * (1 - means)), axis=1, keepdims=True)
         open_shares = (eased[:, None] / (eased[:, None] + of_betas * variances)).sum(axis=0) + k
         resolved = (np.diag(open_shares) - whitening.T @ symmetric(eased @ covariances, k) @ whitening) / loci
 

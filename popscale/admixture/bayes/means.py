@@ -46,9 +46,9 @@ class Means:
     linkage_inflation: float
 
     def ordered(self, order: Indices) -> "Means":
-        """With the ancestries in another order."""
-        columns = {name: getattr(self, name)[:, order] for name in ("q", "q_sd", "f", "f_sd")}
-        squares = {name: getattr(self, name)[np.ix_(order, order)] for name in ("f_covariance", "corner_errors")}
+        """With the ancestries in another order. `take` keeps arrays in C order, as they reach a worker."""
+        columns = {name: getattr(self, name).take(order, axis=1) for name in ("q", "q_sd", "f", "f_sd")}
+        squares = {name: getattr(self, name)[order].take(order, axis=1) for name in ("f_covariance", "corner_errors")}
         return replace(self, **columns, **squares, frame=self.frame.ordered(order))
 
 
