@@ -56,7 +56,8 @@ def test_simulate_convert_and_fit(tmp_path):
 
 def test_cnvs_alone_are_fitted_quietly(fileset, tmp_path):
     done = invoke("fit", "--cnv", fileset.with_suffix(".cnv.tsv"), "-k", 2, "-o", tmp_path, "--quiet")
-    assert (done.exit_code, done.stderr) == (0, "")
+    (warning,) = done.stderr.splitlines()
+    assert done.exit_code == 0 and warning.startswith("Warning: K=2: nobody is clearly unadmixed")
     assert np.loadtxt(tmp_path / "cohort.cnv.2.C").shape == (150, 2)
 
 

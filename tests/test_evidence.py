@@ -70,10 +70,12 @@ def test_a_call_with_no_reads_is_missing_unless_it_is_imputed(read, evidence):
         "G GT:AD:DP:GQ:PL 0/0:0,0:0:0:0,0,0 0/0:0,0:0:.:. 0/0:9,0:9:0:0,0,0 0:0,0:0:0:0,0 0/0:0,0:30:60:0,60,900",
         "G GT:AD 0/0:0,0 0/0:. 0/0:30,0 0|0:0,0 0/0",
         "G GT:DP:DS 0/0:0:. 0/0:0:0.01 0/0:.:. 0/0:1 0/0:0",
+        "G GT:GQ 0/0:0 0/0:40 0/0:. 0|0:0 0/0",
         evidence=evidence,
     )
     assert "call_likelihood" not in ds and "call_dosage" not in ds
-    assert ds.call_genotype.values[..., 0].tolist() == [[-1, -1, -1, -1, 0], [-1, 0, 0, 0, 0], [-1, 0, 0, 0, -1]]
+    expected = [[-1, -1, -1, -1, 0], [-1, 0, 0, 0, 0], [-1, 0, 0, 0, -1], [-1, 0, 0, 0, 0]]
+    assert ds.call_genotype.values[..., 0].tolist() == expected
     assert ds.call_genotype.values[0, 3].tolist() == [-1, -2]
 
 

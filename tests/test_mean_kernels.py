@@ -10,12 +10,11 @@ from hypothesis import strategies as st
 from scipy import integrate, optimize
 
 from popscale.admixture.bayes.corners import as_people
-from popscale.admixture.bayes.loci import symmetric
 from popscale.admixture.bayes.marginal import Marginal, as_frame, as_vector
 from popscale.admixture.bayes.people import Quadratics
 from popscale.admixture.model import Frame, ProportionPrior
 from popscale.kernels import cavity, frequencies, tilted
-from popscale.kernels.likelihood import derivatives, from_tiles
+from popscale.kernels.likelihood import derivatives, from_tiles, symmetric
 from popscale.kernels.proportions import mixture_posteriors, quadratic_forms, simplex_steps
 
 SEEDS = st.integers(0, 2**32)

@@ -1,4 +1,4 @@
-"""`popscale fit` at K = 8 from 1e8 to 1e10 genotypes: in memory, under a limit, and on worker processes.
+"""The maximum likelihood at K = 8 from 1e8 to 1e10 genotypes: in memory, under a limit, and on worker processes.
 
 python -m pipelines.benchmarks.scale --scratch DIR
 """
@@ -24,7 +24,7 @@ def _seconds_fitting(log: Path) -> float:
 
 def run(bed: Path, shape: tuple[int, int], how: str, *options: object) -> None:
     out = bed.with_name(f"{bed.stem}-fit")
-    cost = harness.measure(harness.POPSCALE, "fit", bed, "-k", K, "-o", out, *options)
+    cost = harness.measure(harness.POPSCALE, "fit", bed, "-k", K, "--estimate", "ml", "-o", out, *options)
     iterations = json.loads((out / "summary.json").read_text())["fits"][0]["iterations"]
     error = harness.rmse(np.loadtxt(out / f"{bed.stem}.{K}.Q"), np.loadtxt(bed.with_suffix(".truth.Q")))
     harness.row(

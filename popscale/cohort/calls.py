@@ -26,7 +26,7 @@ from popscale.engine.matrix import COLUMNS, ROWS, BlockMatrix, Finish, Piece, Sw
 from popscale.kernels.calls import HAS_ALT, HAS_REF, TILE, Words, count_by_sample, count_genotypes
 from popscale.kernels.folds import keep_calls
 from popscale.kernels.langevin import simplex_errors
-from popscale.kernels.likelihood import Doubles, Floats, call_product, derivatives, from_tiles, gradients
+from popscale.kernels.likelihood import Doubles, Floats, call_product, derivatives, from_tiles, gradients, symmetric
 from popscale.kernels.linkage import Indices, add_lines
 from popscale.kernels.newton import VALUE, newton_step
 from popscale.kernels.uncertain import dosage_variances
@@ -47,14 +47,8 @@ def _newton(by_sample: bool, sums: Sums, own: Floats) -> Sums:
     return steps, gains[: len(own)], sums[1].sum(keepdims=True)
 
 
-def _hessians(sums: Floats, k: int) -> Floats:
-    """`[rows, K, K]` from rows of a gradient and a lower triangle."""
-    larger, smaller = np.maximum(*np.indices((k, k))), np.minimum(*np.indices((k, k)))
-    return sums[:, k + larger * (larger + 1) // 2 + smaller]
-
-
 def _newton_with_errors(sums: Sums, own: Floats) -> Sums:
-    hessians = np.ascontiguousarray(_hessians(from_tiles(sums[0], len(own)), own.shape[1]))
+    hessians = symmetric(from_tiles(sums[0], len(own))[:, own.shape[1] :], own.shape[1])
     return newton_step(sums[0], own, True)[0], simplex_errors(hessians)
 
 
@@ -199,7 +193,7 @@ class Passes:
         """Each row's gradient, and minus its Hessian as `[rows, K, K]`."""
         sums = self.sweep(axis, partial(_derivatives, axis == SAMPLES), own, other, _untile)[0]
         k = own.shape[1]
-        return sums[:, :k], _hessians(sums, k)
+        return sums[:, :k], symmetric(sums[:, k:], k)
 
 
 def _with_passes(function: Callable[[Passes, Any], Any], filters: tuple[Filter, ...], matrix: Sweeps, item: Any) -> Any:

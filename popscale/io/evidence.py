@@ -128,10 +128,11 @@ def _from_fields(source: str, ds: xr.Dataset, form: Format, is_stored: bool, rul
     elif asked == "AUTO" and has_more:
         rule = _needed(form, rule)
         if has_posteriors and not rule.posteriors:
-            log.info("%s: the calls are phased or sure, so dosages are not used. See --evidence DS", source)
+            log.info("%s: the calls are phased or sure, so any dosages are not used. See --evidence DS", source)
     if "FT" in form.numbers and not rule.keep_failed:
         failures = sum(dask.compute(*map(dask.delayed(count_failures, pure=False), form.openers.to_delayed().flat)))
-        log.info("%s: left out %s calls that fail FT. See --keep-filtered", source, f"{failures:,}")
+        if failures:
+            log.info("%s: left out %s calls that fail FT. See --keep-filtered", source, f"{failures:,}")
     # A store keeps each field apart, and reading them all for nothing would take several times as long.
     may_stand = is_stored and not (rule.reads or has_posteriors or "FT" in form.numbers)
     if may_stand and not _probe(form, rule)[-1].any():

@@ -27,7 +27,7 @@ LIKELIHOOD_FIELDS = ("PL", "LPL", "GL", "LGL")
 DEPTH_FIELDS = ("AD", "LAD")
 POSTERIOR_FIELDS = ("DS", "HDS", "GP", "LGP")
 #: All that says anything of a call, besides GT.
-EVIDENCE_FIELDS = (*LIKELIHOOD_FIELDS, *DEPTH_FIELDS, *POSTERIOR_FIELDS, "RD", "DP", "FT", "LAA")
+EVIDENCE_FIELDS = (*LIKELIHOOD_FIELDS, *DEPTH_FIELDS, *POSTERIOR_FIELDS, "RD", "DP", "GQ", "FT", "LAA")
 
 # VCF Zarr pads a list of floats with the NaN of these bits.
 _PADDING_FLOAT = 0x7F800002

@@ -126,7 +126,12 @@ def _call_from_dosages(fields: Fields, rule: Rule, calls: Genotypes) -> None:
 def _without_reads(fields: Fields, rule: Rule, calls: Genotypes) -> Flags:
     """The unimputed calls that nothing supports."""
     unread = np.zeros(calls.shape[:2], bool)
-    if not _has_any(fields, ("DP", *LIKELIHOOD_FIELDS, *DEPTH_FIELDS)).any():
+    tells_reads = _has_any(fields, ("DP", *LIKELIHOOD_FIELDS, *DEPTH_FIELDS))
+    # Where the reads have been stripped from a record, a GQ of 0 is all that is left of having none.
+    only_quality = _has_any(fields, ("GQ",)) & ~tells_reads & ~_has_any(fields, POSTERIOR_FIELDS)
+    if only_quality.any():
+        unread = only_quality & (fields.values("GQ") == 0) & (calls[..., 0] >= 0) & ~_is_settled(calls, fields.phased)
+    if not tells_reads.any():
         return unread
     depth = fields.values("DP") if fields.has("DP").any() else np.broadcast_to(np.nan, unread.shape)
     doubted = depth == 0
@@ -140,7 +145,7 @@ def _without_reads(fields: Fields, rule: Rule, calls: Genotypes) -> Flags:
     silent = np.isnan(depth) & np.isnan(logs[0])
     is_unread[silent] = reading.of(silent).log_likelihoods(DEPTH_FIELDS)[0] == 0
     is_unread[is_unread] = np.isnan(_imputed(reading.of(is_unread), POSTERIOR_FIELDS, logs[:, is_unread])[0])
-    unread[reading.cells] = is_unread
+    unread[reading.cells] |= is_unread
     return unread
 
 

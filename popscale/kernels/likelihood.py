@@ -38,6 +38,12 @@ def from_tiles(tiles: Floats, rows: int) -> Floats:
     return tiles.transpose(0, 2, 1).reshape(-1, tiles.shape[1])[:rows]
 
 
+def symmetric(triangles: NDArray[Any], k: int) -> NDArray[Any]:
+    """`[..., K, K]` from lower triangles."""
+    larger, smaller = np.maximum(*np.indices((k, k))), np.minimum(*np.indices((k, k)))
+    return triangles.take(larger * (larger + 1) // 2 + smaller, axis=-1)
+
+
 @device
 def _add_columns(sums: Floats, tile: int, lane: int, terms: Vector, design: Floats, first: int, width: int) -> None:
     """Add `terms @ design` to up to five columns. `width` is a constant, so its tests fold away."""

@@ -1,7 +1,5 @@
 """The frequencies' posterior given the proportions, under a tie that is learned from the loci."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,7 +8,7 @@ from popscale.admixture.passes import locus_derivatives
 from popscale.cohort.load import Cohort
 from popscale.kernels.calls import TILE
 from popscale.kernels.frequencies import SHAPE, TAILS, UNRESOLVED, locus_posteriors
-from popscale.kernels.likelihood import Doubles, Floats
+from popscale.kernels.likelihood import Doubles, Floats, symmetric
 
 # The tie is learned from so many tiles of loci, in so many rounds.
 _LEARNING_TILES, _LEARNING_ROUNDS = 64, 4
@@ -18,12 +16,6 @@ _LEARNING_TILES, _LEARNING_ROUNDS = 64, 4
 _LARGEST_CHANGE = 10.0
 # Where the calls resolve less of a variance than this, rounding decides the share.
 _LEAST_RESOLVED = 0.01
-
-
-def symmetric(triangles: NDArray[Any], k: int) -> NDArray[Any]:
-    """`[..., K, K]` from lower triangles."""
-    larger, smaller = np.maximum(*np.indices((k, k))), np.minimum(*np.indices((k, k)))
-    return triangles.take(larger * (larger + 1) // 2 + smaller, axis=-1)
 
 
 def _tie(drift: Doubles) -> Floats:

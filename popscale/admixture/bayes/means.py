@@ -11,7 +11,7 @@ import numpy as np
 from popscale import progress
 from popscale.admixture.bayes.corners import as_people, find_corners
 from popscale.admixture.bayes.groups import learn_groups
-from popscale.admixture.bayes.loci import frequency_posteriors, symmetric
+from popscale.admixture.bayes.loci import frequency_posteriors
 from popscale.admixture.bayes.people import LEAST_WIDTH, Quadratics, proportion_posteriors
 from popscale.admixture.linkage import inflation
 from popscale.admixture.model import Frame, ProportionPrior
@@ -19,7 +19,7 @@ from popscale.admixture.passes import sample_derivatives
 from popscale.admixture.ridge import corners_of, into_box, into_simplex, mixed_frequencies
 from popscale.admixture.search import Search
 from popscale.kernels.frequencies import SHAPE
-from popscale.kernels.likelihood import Doubles, Floats
+from popscale.kernels.likelihood import Doubles, Floats, symmetric
 from popscale.kernels.linkage import Indices
 
 # The frame is learned from so many people, which puts a corner within about a tenth of one person's error.

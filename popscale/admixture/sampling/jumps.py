@@ -12,12 +12,11 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from popscale.admixture.bayes.loci import symmetric
 from popscale.admixture.model import ProportionPrior
 from popscale.admixture.passes import sample_derivatives
 from popscale.cohort.calls import Passes
 from popscale.kernels.jumps import NOTHING, plan_jumps, walk
-from popscale.kernels.likelihood import Doubles, Floats
+from popscale.kernels.likelihood import Doubles, Floats, symmetric
 from popscale.kernels.linkage import Indices
 from popscale.kernels.proportions import quadratic_forms
 from popscale.kernels.tilted import moment_tables
