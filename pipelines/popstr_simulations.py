@@ -47,31 +47,24 @@ def peer_error(ds: xr.Dataset, peer: Path, scratch: Path, threads: int) -> float
 
 def scenarios(options: Any) -> None:
     frequencies, ratios = hapmap_frequencies(options.data), []
-    measures = "AB Q", "RMSE Q", "AB F", "RMSE F", "Covered", "Converged", "Seconds"
-    header("Q from Dirichlet", "Data", *measures, "Floor", "Peer", "fit")
+    of_posterior = "AB Q", "RMSE Q", "AB F", "RMSE F", "Covered", "Converged", "Seconds"
+    header("Q from Dirichlet", *(f"fit: {name}" for name in SOURCES), "Floor", "Peer", *of_posterior)
     for number, mixture in enumerate(SCENARIOS):
-        cohorts = [simulate(frequencies, mixture, 100 * each + number) for each in range(options.replicates)]
-        stems = (options.scratch / f"scenario{number}-{each}" for each in range(options.replicates))
-        peer = np.mean(
-            [
-                peer_error(ds, options.fastmixture, stem, options.threads)
-                for ds, stem in zip(cohorts, stems, strict=True)
-            ]
-        )
-        fit = np.mean([errors(popscale.fit(ds, k=len(mixture[0]), threads=options.threads))[1] for ds in cohorts])
-        bounds = f"{np.mean([floor(ds, mixture) for ds in cohorts]):.4f}", f"{peer:.4f}", f"{fit:.4f}"
-        for name, dropped in SOURCES.items():
-            figures = []
-            for ds in cohorts:
-                began = time.perf_counter()
-                result = popscale.posterior(ds.drop_dims(dropped), k=len(mixture[0]), threads=options.threads)
-                checks = coverage(result, ds.true_sample_ancestry.values), float(result.converged)
-                figures.append([*errors(result), *checks, time.perf_counter() - began])
-            *means, covered, converged, seconds = np.mean(figures, axis=0)
-            cells = *(f"{mean:.4f}" for mean in means), f"{covered:.1%}", f"{converged:.0%}", f"{seconds:.0f}"
-            row(" + ".join(map(str, mixture)), name, *cells, *(("",) * len(bounds) if dropped else bounds))
-            ratios += [] if dropped else [means[1] / peer]
-    print(f"RMSE of Q over the peer's, geometric mean: {np.exp(np.log(ratios).mean()):.2f}\n")
+        figures, k = [], len(mixture[0])
+        for each in range(options.replicates):
+            ds = simulate(frequencies, mixture, 100 * each + number)
+            fits = [errors(popscale.fit(ds.drop_dims(dropped), k=k))[1] for dropped in SOURCES.values()]
+            peer = peer_error(ds, options.fastmixture, options.scratch / f"scenario{number}-{each}", options.threads)
+            began = time.perf_counter()
+            result = popscale.posterior(ds, k=k, threads=options.threads)
+            checks = coverage(result, ds.true_sample_ancestry.values), float(result.converged)
+            seconds = time.perf_counter() - began
+            figures.append([*fits, floor(ds, mixture), peer, *errors(result), *checks, seconds])
+            ratios.append(fits[0] / peer)
+        *means, covered, converged, seconds = np.mean(figures, axis=0)
+        cells = *(f"{mean:.4f}" for mean in means), f"{covered:.1%}", f"{converged:.0%}", f"{seconds:.0f}"
+        row(" + ".join(map(str, mixture)), *cells)
+    print(f"fit's RMSE of Q over the peer's, geometric mean: {np.exp(np.log(ratios).mean()):.2f}\n")
 
     once = simulate(frequencies, SCENARIOS[2], 2).drop_dims("cnvs")
     repeated = once.isel(variants=np.arange(once.sizes["variants"]).repeat(4))

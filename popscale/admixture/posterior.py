@@ -42,7 +42,8 @@ def _sample(settings: SamplerSettings, search: Search, optimum: Optimum, smaller
     of_modes = [Origin(Mode(each.frame.prior, each.q, each.corner_errors), each.f) for each in means]
     origins = [of_modes[ended[chain % len(ended)].mode] for chain in range(settings.chains)]
     state = Schedule(cohort, model, settings, k).run(search.checkpoints, origins)
-    return result.assign(summarise(cohort, state, means[0])).assign(variables.dataset(linkage_inflation=widening))
+    estimates = summarise(cohort, state, means[0], widening)
+    return result.assign(estimates).assign(variables.dataset(linkage_inflation=widening))
 
 
 def _memory(ds: xr.Dataset, settings: SamplerSettings, ks: list[int]) -> int:

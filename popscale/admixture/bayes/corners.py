@@ -22,6 +22,8 @@ _FEWEST_IN_CORNER = 5
 # People thin out toward a corner if every other ancestry's concentration is over the first of these, and stop short of
 # it if nobody has the second of its ancestry. Each comes with the share of the way that the corner is then left out.
 _THINNING, _THINNING_HEDGE, _SHORT, _SHORT_HEDGE = 0.6, 0.4, 0.9, 0.8
+# With few loci the maximum likelihood's corners are far out, and no guide. So the first leaves at most this share.
+_LONGEST_HEDGE = 0.03
 
 
 def _purest(estimates: Doubles, known: Indices) -> list[Indices]:
@@ -90,9 +92,12 @@ def _hedged(people: People, point: Point, anchors: Doubles) -> Frame:
     frame, (alpha,) = point.frame, point.frame.prior.concentrations
     is_sparse = alpha < _THINNING
     thins_out = (is_sparse.sum() - is_sparse == 0) & ~occupied_corners(people, frame)
-    hedges = np.select([point.means.max(axis=0) < _SHORT, thins_out], [_SHORT_HEDGE, _THINNING_HEDGE])
-    moved_in = np.diag(anchors @ np.linalg.pinv(frame.corners, LEAST_WIDTH)) > 1
-    return Frame(frame.corners + (hedges * moved_in)[:, None] * (anchors - frame.corners), frame.prior)
+    to_shares = np.linalg.pinv(frame.corners, LEAST_WIDTH)
+    stops_short = (people.estimates @ to_shares).max(axis=0) < _SHORT
+    gaps = (np.diag(anchors @ to_shares) - 1).clip(1e-9)
+    hedges = np.select([stops_short, thins_out], [_SHORT_HEDGE, np.minimum(_THINNING_HEDGE, _LONGEST_HEDGE / gaps)])
+    hedges[gaps <= 1e-9] = 0
+    return Frame(frame.corners + hedges[:, None] * (anchors - frame.corners), frame.prior)
 
 
 def find_corners(people: People, anchors: Doubles) -> tuple[Frame, Doubles]:

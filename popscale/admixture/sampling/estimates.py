@@ -30,13 +30,17 @@ def _mean_and_sd(sums: Doubles, length: int) -> tuple[Doubles, Doubles]:
     return mean, np.sqrt((square - mean**2).clip(0))
 
 
-def _spreads(draws: Floats, mean: Doubles, sd: Doubles, called: NDArray[np.bool_]) -> dict[str, Doubles]:
-    """Q's, with the doubt about the prior on F added.
+def _spreads(
+    draws: Floats, mean: Doubles, sd: Doubles, fit_sd: Doubles, called: NDArray[np.bool_]
+) -> dict[str, Doubles]:
+    """Q's, with the doubt about the priors added, which no draw under them can show.
 
-    That prior weighs about as much as one person of each ancestry. Where it does not suit the real frequencies, it
-    shifts all admixed people alike, and more loci do not help. Only small cohorts notice.
+    That about the prior on Q is what `fit`'s errors have beyond the draws'. The prior on F weighs about as much as one
+    person of each ancestry. Where it does not suit the real frequencies, it shifts all admixed people alike, and more
+    loci do not help. Only small cohorts notice.
     """
-    doubt = 4 * mean * (1 - mean) / np.maximum(mean[called].sum(axis=0), _FEWEST_PEOPLE)
+    of_frequencies = 4 * mean * (1 - mean) / np.maximum(mean[called].sum(axis=0), _FEWEST_PEOPLE)
+    doubt = np.sqrt(of_frequencies**2 + (fit_sd**2 - sd**2).clip(0))
     # A proportion that is nearly always 0 has a mean above its upper point, which no plot could show.
     lower, upper = np.quantile(draws, list(_ENDS.values()), axis=(0, 1))
     below, above = (np.hypot(gap.clip(0), 1.96 * doubt) for gap in (mean - lower, upper - mean))
@@ -79,15 +83,16 @@ def _report(result: xr.Dataset, sweeps: int, worst: float) -> None:
         )
 
 
-def summarise(cohort: Cohort, state: Sampling, start: Means) -> xr.Dataset:
-    """Ancestries come in the order of the means that the best chain started from."""
+def summarise(cohort: Cohort, state: Sampling, start: Means, widening: float) -> xr.Dataset:
+    """Ancestries come in the order of the means that the best chain started from. `widening` is for LD."""
+    fit_sd = start.q_sd * np.sqrt(widening / start.linkage_inflation)
     alignment = align(state.chains, state.draws, state.length, cohort.called, start.q[cohort.called])
     used = alignment.used
     q = alignment.apply(state.draws.q)
     concentration = alignment.apply(state.draws.concentration)
     kept = q if used.all() else q[used]
     mean, sd = _mean_and_sd(alignment.apply([chain.q_sums for chain in state.chains])[used], state.length)
-    spreads = dict(zip(("rhat", "ess"), diagnose(kept), strict=True)) | _spreads(kept, mean, sd, cohort.called)
+    spreads = dict(zip(("rhat", "ess"), diagnose(kept), strict=True)) | _spreads(kept, mean, sd, fit_sd, cohort.called)
     rhat, ess = diagnose(concentration[used])
     worst = max(np.quantile(spreads["rhat"][cohort.called], 0.99), rhat.max())
 

@@ -1,4 +1,4 @@
-"""One sweep of a chain: a jump for every sample and, every other time, a Langevin step for every locus."""
+"""One sweep of a chain: a jump for every sample and, every third time, a Langevin step for every locus."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from popscale.kernels.likelihood import Doubles, Floats
 from popscale.kernels.linkage import Indices
 
 # The frequencies move once in so many sweeps. Their step takes three passes, and a jump of the proportions one.
-_SWEEPS_PER_LOCUS_STEP = 2
+_SWEEPS_PER_LOCUS_STEP = 3
 
 
 class Model(NamedTuple):
