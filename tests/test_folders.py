@@ -133,13 +133,12 @@ def test_a_new_run_outdates_the_last_ones_files(painted, fits, tmp_path, has_led
 @pytest.mark.parametrize("has_ledger", [True, False])
 def test_other_k_and_the_lists_of_qc_outlast_a_run(small, fits, tmp_path, has_ledger):
     checked = popscale.qc(small)
-    with_errors = fits[2].assign(sample_ancestry_sd=fits[2].sample_ancestry / 9)
-    for result in (checked, with_errors, fits[3], checked):
+    for result in (checked, fits[2], fits[3], checked):
         popscale.save(result, tmp_path, prefix="a")
         if not has_ledger:
             (tmp_path / LEDGER).unlink()
     assert not outdated(tmp_path)
-    popscale.save(fits[2], tmp_path, prefix="a")
+    popscale.save(popscale.fit(small, k=2, estimate="ml"), tmp_path, prefix="a")
     assert outdated(tmp_path) == {"a.2.Q_se"}
     assert {"a.3.Q", "a.3.P", "ancestry.3.tsv", "a.keep.txt"} < names(tmp_path)
 
