@@ -99,11 +99,9 @@ class Cohort:
         tallies = {name: getattr(self, name)[rows] for name in ("trials", "frequency", "places")}
         return replace(self, calls=calls, used=self.marks(rows), called=_called(calls), **tallies)
 
-    def of_samples(self, kept: NDArray[np.bool_], tally: bool = True) -> "Cohort":
+    def of_samples(self, kept: NDArray[np.bool_]) -> "Cohort":
         """As if only these samples had calls, whichever were set aside before."""
         calls = self.calls.of_everyone().of_samples(kept)
-        if not tally:
-            return replace(self, calls=calls, called=self.called & kept)
         trials, frequency = _frequencies(calls)
         return replace(self, calls=calls, trials=trials, frequency=frequency, called=_called(calls))
 
